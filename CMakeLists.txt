@@ -1,0 +1,39 @@
+cmake_minimum_required(VERSION 3.18)
+project(pytracer LANGUAGES CXX)
+
+option(PYTRACER_WERROR "Treat compiler warnings as errors" OFF)
+option(PYTRACER_PYTHON_MODULE "Build the collector's Python module" ON)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+add_compile_options(-Wall -Wextra -Wshadow $<$<BOOL:${PYTRACER_WERROR}>:-Werror>)
+
+# Preloaded into every process of a job, shells included, so it may need nothing but libc.
+file(GLOB recorder_sources CONFIGURE_DEPENDS csrc/recorder/*.cpp)
+add_library(pytracer SHARED ${recorder_sources})
+target_include_directories(pytracer PUBLIC csrc)
+target_compile_options(pytracer PRIVATE
+    $<$<COMPILE_LANGUAGE:CXX>:-fno-exceptions -fno-rtti -fno-threadsafe-statics>
+    -fvisibility=hidden)
+target_link_libraries(pytracer PRIVATE dl pthread c gcc)
+target_link_options(pytracer PRIVATE
+    -nodefaultlibs LINKER:--as-needed LINKER:-z,nodelete LINKER:-z,defs LINKER:-Bsymbolic-functions)
+set_target_properties(pytracer PROPERTIES LINKER_LANGUAGE CXX)
+set(CMAKE_CXX_IMPLICIT_LINK_LIBRARIES "")
+include(csrc/intercept/shims.cmake OPTIONAL)
+install(TARGETS pytracer LIBRARY DESTINATION pytracer/_native)
+
+# The dispatcher hook ships as source: it is compiled against the job's own torch.
+install(DIRECTORY csrc/torch DESTINATION pytracer/_native/src)
+install(FILES csrc/recorder/record.h csrc/recorder/recorder.h
+        DESTINATION pytracer/_native/src/recorder)
+install(FILES pytracer/capture/sitecustomize.py DESTINATION pytracer/_native/boot OPTIONAL)
+
+if(PYTRACER_PYTHON_MODULE)
+    find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+    find_package(pybind11 CONFIG REQUIRED)
+    file(GLOB module_sources CONFIGURE_DEPENDS csrc/python/*.cpp)
+    pybind11_add_module(_ring NO_EXTRAS ${module_sources})
+    target_include_directories(_ring PRIVATE csrc)
+    install(TARGETS _ring LIBRARY DESTINATION pytracer)
+endif()

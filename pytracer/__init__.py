@@ -1,0 +1,1 @@
+"""Names the rank, the collective and the line behind a distributed training hang."""

@@ -1,0 +1,1 @@
+"""From a trace to a report: align the ranks, run the detectors, rank the findings."""

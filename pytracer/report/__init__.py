@@ -1,0 +1,1 @@
+"""Renderers. They show a report or a trace and judge nothing."""

@@ -1,0 +1,112 @@
+"""One process's calls, as columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pytracer.trace.schema import CODES, ROW, ROW_NAMES
+from pytracer.trace.vocabulary import (
+    NO_GROUP,
+    NO_PEER,
+    UNKNOWN_COUNT,
+    Dtype,
+    Flag,
+    Layer,
+    Op,
+    ReduceOp,
+)
+
+Column = NDArray[Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A single row, for the few calls that a report speaks of. Each default means "unknown"."""
+
+    call: int = 0
+    parent: int = 0
+    seq: int = 0
+    count_in: int = UNKNOWN_COUNT
+    count_out: int = UNKNOWN_COUNT
+    issued_ns: int = 0
+    returned_ns: int = 0
+    wait_began_ns: int = 0
+    wait_ended_ns: int = 0
+    done_ns: int = 0
+    device_began_ns: int = 0
+    device_ended_ns: int = 0
+    group: int = NO_GROUP
+    peer: int = NO_PEER
+    tag: int = 0
+    thread: int = 0
+    site: int = 0
+    label: int = 0
+    error: int = 0
+    flags: int = 0
+    layer: Layer = Layer.TORCH
+    op: Op = Op.UNKNOWN
+    dtype: Dtype = Dtype.UNKNOWN
+    reduce_op: ReduceOp = ReduceOp.NONE
+    splits: tuple[int, ...] = ()
+
+    def has(self, flag: Flag) -> bool:
+        return bool(self.flags & flag.value)
+
+
+@dataclass(frozen=True, slots=True)
+class Splits:
+    """Ragged per-peer counts: row i owns `values[starts[i]:ends[i]]`."""
+
+    starts: Column
+    ends: Column
+    values: Column
+
+    @classmethod
+    def from_lengths(cls, lengths: Column, values: Column) -> Splits:
+        ends = np.cumsum(lengths, dtype=np.int64)
+        return cls(ends - lengths, ends, values)
+
+
+class Calls:
+    """Calls in order of issue. `calls["seq"]` is a numpy column; `calls.row(i)` is a `Call`."""
+
+    def __init__(self, columns: Mapping[str, Column] | Column, splits: Splits | None = None):
+        self._columns = columns
+        self.splits = splits
+
+    @classmethod
+    def of(cls, calls: Iterable[Call]) -> Calls:
+        """Columns from rows. Rows without an id are numbered by position, from 1."""
+        listed = list(calls)
+        rows = np.array([tuple(getattr(c, name) for name in ROW_NAMES) for c in listed], ROW)
+        rows["call"] = np.where(rows["call"] == 0, np.arange(1, len(rows) + 1), rows["call"])
+        values = np.array([count for call in listed for count in call.splits], np.int64)
+        lengths = np.array([len(call.splits) for call in listed], np.int64)
+        return cls(rows, Splits.from_lengths(lengths, values) if len(values) else None)
+
+    def __len__(self) -> int:
+        return len(self["call"])
+
+    def __getitem__(self, name: str) -> Column:
+        return self._columns[name]
+
+    def row(self, index: int) -> Call:
+        fields: dict[str, Any] = {name: self[name].item(index) for name in ROW_NAMES}
+        for name, codes in CODES.items():
+            fields[name] = codes(fields[name])
+        if self.splits is not None:
+            start, end = self.splits.starts[index], self.splits.ends[index]
+            fields["splits"] = tuple(self.splits.values[start:end].tolist())
+        return Call(**fields)
+
+    def take(self, selection: Column) -> Calls:
+        """The rows at these indices, or where this mask is true."""
+        splits = self.splits and Splits(
+            self.splits.starts[selection], self.splits.ends[selection], self.splits.values
+        )
+        return Calls({name: self[name][selection] for name in ROW_NAMES}, splits)

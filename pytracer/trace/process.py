@@ -1,0 +1,227 @@
+"""One process of a job: who it was, what it called and what else happened to it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from pytracer.ranges import unfold
+from pytracer.trace.calls import Calls
+
+Origin = Literal["trace", "snapshot", "dump", "log"]
+
+
+@dataclass(frozen=True, slots=True)
+class Header:
+    """What is known of a process from the start. Empty and zero mean "unknown"."""
+
+    origin: Origin = "trace"
+    host: str = ""
+    pid: int = 0
+    started_ns: int = 0
+    run: str = ""
+
+
+class Event:
+    """Something rare that is not a call. docs/trace-format.md lists the names and their data."""
+
+    __slots__ = ("_data", "name", "time_ns")
+
+    def __init__(self, name: str, time_ns: int, data: Mapping[str, Any] | str):
+        self.name = name
+        self.time_ns = time_ns
+        self._data = data  # JSON text stays unparsed: most events of a large job are never read
+
+    @property
+    def data(self) -> Mapping[str, Any]:
+        if isinstance(self._data, str):
+            try:
+                parsed = json.loads(self._data)
+            except (ValueError, RecursionError):
+                parsed = None
+            self._data = parsed if isinstance(parsed, dict) else {}
+        return self._data
+
+    @property
+    def json(self) -> str:
+        return self._data if isinstance(self._data, str) else json.dumps(self._data)
+
+    def __repr__(self) -> str:
+        return f"Event({self.name!r}, {self.time_ns}, {self.json})"
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    file: str
+    line: int
+    function: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line} in {self.function}"
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """A process group or communicator, as one member sees it."""
+
+    key: str  # equal on all members, and on no other group of the attempt
+    name: str
+    size: int  # 0 when unknown
+    index: int | None  # this member's rank within the group
+    ranks: tuple[int, ...]  # global ranks by index; empty when this member does not know them
+    backend: str = ""
+    layer: str = "torch"
+    description: str = ""
+    aligned: bool = True  # False when it was first seen mid-life, so positions may be offset
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    how: Literal["exit", "exception", "signal", "vanished"]
+    time_ns: int
+    code: int = 0  # exit status or signal number
+    text: str = ""
+    stack: tuple[Frame, ...] = ()
+    quote: str = ""
+
+    @property
+    def clean(self) -> bool:
+        return self.how == "exit" and self.code == 0
+
+
+def frames_from(rows: Iterable[Any]) -> tuple[Frame, ...]:
+    """Frames from the `[file, line, function]` rows that events hold, outermost first."""
+    return tuple(Frame(str(file), int(line), str(function)) for file, line, function in rows)
+
+
+class Process:
+    """Events are held in memory. Calls are loaded on demand, so that a job of any size fits."""
+
+    def __init__(
+        self,
+        source: str,
+        header: Header,
+        events: Iterable[Event] = (),
+        calls: Calls | Callable[[], Calls] | None = None,
+        last_call_ns: int = 0,
+    ):
+        self.source = source
+        self.header = header
+        self.events = list(events)
+        self._calls = Calls.of(()) if calls is None else calls
+        self._last_call_ns = last_call_ns
+
+    def __repr__(self) -> str:
+        return f"Process({self.source!r}, rank={self.rank})"
+
+    def calls(self) -> Calls:
+        return self._calls if isinstance(self._calls, Calls) else self._calls()
+
+    def named(self, name: str) -> list[Event]:
+        return [event for event in self.events if event.name == name]
+
+    def last(self, name: str) -> Event | None:
+        return next((event for event in reversed(self.events) if event.name == name), None)
+
+    @cached_property
+    def rank(self) -> int | None:
+        """The global rank. None for launchers, workers and text that names no rank."""
+        event = self.last("rank")
+        return None if event is None else int(event.data["rank"])
+
+    @cached_property
+    def world_size(self) -> int:
+        event = self.last("rank")
+        return 0 if event is None else int(event.data.get("world_size", 0))
+
+    @cached_property
+    def last_seen_ns(self) -> int:
+        times = (event.time_ns for event in self.events)
+        return max(self.header.started_ns, self._last_call_ns, *times)
+
+    @cached_property
+    def groups(self) -> dict[int, Group]:
+        """By the id in the `group` column. A later event for an id replaces an earlier one."""
+        return {int(event.data["id"]): _group_from(event.data) for event in self.named("group")}
+
+    @cached_property
+    def ending(self) -> Ending | None:
+        """None while the process runs, and when the evidence stops before it did."""
+        ends = self.named("exit")
+        if not ends:
+            raised = self.last("exception")
+            return raised and _ending_from(raised, "exception")
+        # The parent's report is the most exact, and "vanished" says the least.
+        end = min(ends, key=lambda e: (e.data["how"] == "vanished", e.data.get("by") != "parent"))
+        ending = _ending_from(end, end.data["how"], min(event.time_ns for event in ends))
+        raised = self.last("exception")
+        return _ending_from(raised, "exception") if raised and not ending.clean else ending
+
+    def stack(self, site: int) -> tuple[Frame, ...]:
+        """The Python frames of a call site, outermost first."""
+        stack: list[Frame] = []
+        seen = set()
+        while site not in seen and (data := self._sites.get(site)):
+            seen.add(site)
+            stack[:0] = [self._frames[id_] for id_ in data["frames"] if id_ in self._frames]
+            site = data.get("within", 0)
+        return tuple(stack)
+
+    def label(self, label: int) -> str:
+        return self._texts("label", "id").get(label, "")
+
+    def error_text(self, call: int) -> str:
+        return self._texts("error", "call").get(call, "")
+
+    def quote(self, call: int) -> str:
+        """The log line that a call was read from, as `file:line: text`."""
+        return self._texts("quote", "call").get(call, "")
+
+    def _texts(self, name: str, key: str) -> dict[int, str]:
+        if name not in self._text_tables:
+            found = (event.data for event in self.named(name))
+            self._text_tables[name] = {data.get(key, 0): data.get("text", "") for data in found}
+        return self._text_tables[name]
+
+    @cached_property
+    def _text_tables(self) -> dict[str, dict[int, str]]:
+        return {}
+
+    @cached_property
+    def _sites(self) -> dict[int, Mapping[str, Any]]:
+        return {event.data["id"]: event.data for event in self.named("site")}
+
+    @cached_property
+    def _frames(self) -> dict[int, Frame]:
+        rows = (row for site in self._sites.values() for row in site.get("new_frames", ()))
+        return {id_: Frame(file, line, function) for id_, file, line, function in rows}
+
+
+def _group_from(data: Mapping[str, Any]) -> Group:
+    ranks = unfold(data.get("ranks", ""))
+    return Group(
+        key=str(data["key"]),
+        name=str(data.get("name", data["key"])),
+        size=int(data.get("size", len(ranks))),
+        index=data.get("index"),
+        ranks=ranks,
+        backend=data.get("backend", ""),
+        layer=data.get("layer", "torch"),
+        description=data.get("description", ""),
+        aligned=data.get("aligned", True),
+    )
+
+
+def _ending_from(event: Event, how: Any, time_ns: int | None = None) -> Ending:
+    data = event.data
+    return Ending(
+        how=how,
+        time_ns=event.time_ns if time_ns is None else time_ns,
+        code=int(data.get("code", 0)),
+        text=data.get("text", ""),
+        stack=frames_from(data.get("stack", ())),
+        quote=data.get("quote", ""),
+    )

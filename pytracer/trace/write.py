@@ -1,0 +1,75 @@
+"""Encodes trace files. A file is a prelude followed by any number of self-contained batches."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from pytracer.trace.calls import Calls
+from pytracer.trace.process import Event, Header, Process
+from pytracer.trace.schema import DICTIONARIES, FORMAT_VERSION, HEADER_KEY, ROW, ROW_NAMES, SCHEMA
+
+_END_OF_STREAM_BYTES = 8
+
+
+def encode_prelude(header: Header) -> bytes:
+    """The schema and its dictionaries."""
+    metadata = {HEADER_KEY: json.dumps({"format": FORMAT_VERSION, **asdict(header)})}
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, SCHEMA.with_metadata(metadata)) as writer:
+        writer.write_batch(_batch(Calls.of(()), ()))
+    return bytes(sink.getvalue())[:-_END_OF_STREAM_BYTES]
+
+
+def encode_batch(calls: Calls, events: Sequence[Event]) -> bytes:
+    return bytes(_batch(calls, events).serialize())
+
+
+def write_process(path: Path, process: Process) -> None:
+    """Writes a whole trace file, which appears complete or not at all."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        batch = encode_batch(process.calls(), process.events)
+        partial.write_bytes(encode_prelude(process.header) + batch)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def splits_array(calls: Calls, leading_rows: int = 0) -> pa.Array:
+    splits = calls.splits
+    offsets = np.zeros(leading_rows + len(calls) + 1, np.int32)
+    values = np.empty(0, np.int64)
+    if splits is not None:
+        lengths = splits.ends - splits.starts
+        offsets[leading_rows + 1 :] = np.cumsum(lengths)
+        shift = np.repeat(splits.starts - offsets[leading_rows:-1], lengths)
+        values = splits.values[np.arange(offsets[-1]) + shift]
+    return pa.ListArray.from_arrays(offsets, values)
+
+
+def _batch(calls: Calls, events: Sequence[Event]) -> pa.RecordBatch:
+    rows = len(events) + len(calls)
+    columns = []
+    for name in ROW_NAMES:
+        values = np.zeros(rows, ROW[name])
+        values[len(events) :] = calls[name]
+        if name == "issued_ns":
+            values[: len(events)] = [event.time_ns for event in events]
+        column = pa.Array.from_buffers(
+            pa.from_numpy_dtype(values.dtype), rows, [None, pa.py_buffer(values)]
+        )
+        if name in DICTIONARIES:
+            column = pa.DictionaryArray.from_arrays(column, DICTIONARIES[name], safe=False)
+        columns.append(column)
+    columns.append(splits_array(calls, len(events)))
+    for texts in ([event.name for event in events], [event.json for event in events]):
+        given = pa.array(texts, pa.string())
+        columns.append(pa.concat_arrays([given, pa.nulls(len(calls), pa.string())]))
+    return pa.RecordBatch.from_arrays(columns, schema=SCHEMA)
