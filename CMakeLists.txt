@@ -25,9 +25,9 @@ install(TARGETS pytracer LIBRARY DESTINATION pytracer/_native)
 
 # The dispatcher hook ships as source: it is compiled against the job's own torch.
 install(DIRECTORY csrc/torch DESTINATION pytracer/_native/src)
-install(FILES csrc/recorder/record.h csrc/recorder/recorder.h
+install(FILES csrc/recorder/record.h csrc/recorder/recorder.h csrc/recorder/text.h
         DESTINATION pytracer/_native/src/recorder)
-install(FILES pytracer/capture/sitecustomize.py DESTINATION pytracer/_native/boot OPTIONAL)
+install(FILES pytracer/capture/sitecustomize.py DESTINATION pytracer/_native/boot)
 
 if(PYTRACER_PYTHON_MODULE)
     find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)

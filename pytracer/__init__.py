@@ -1,1 +1,39 @@
-"""Names the rank, the collective and the line behind a distributed training hang."""
+"""Names the rank, the collective and the line behind a distributed training hang.
+
+Importing this starts nothing, and loads nothing outside the standard library until a trace is
+read: the traced job imports it too.
+"""
+
+from __future__ import annotations
+
+import importlib
+
+TYPE_CHECKING = False  # importing typing would slow every Python process of a traced job
+if TYPE_CHECKING:
+    from pytracer.analysis.analyze import analyze, load
+    from pytracer.analysis.finding import Report
+    from pytracer.capture.activation import start
+    from pytracer.capture.timeline import span, step
+    from pytracer.errors import PytracerError
+    from pytracer.trace.trace import Trace
+
+__version__ = "0.1.0"
+__all__ = ["PytracerError", "Report", "Trace", "analyze", "load", "span", "start", "step"]
+
+_HOMES = {
+    "PytracerError": "errors",
+    "Report": "analysis.finding",
+    "Trace": "trace.trace",
+    "analyze": "analysis.analyze",
+    "load": "analysis.analyze",
+    "span": "capture.timeline",
+    "start": "capture.activation",
+    "step": "capture.timeline",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'pytracer' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"pytracer.{_HOMES[name]}"), name)
+    return value

@@ -74,15 +74,15 @@ enum Flag : uint16_t {
 enum class Mark : uint8_t {
     Returned,     // the call gave control back
     WaitBegan,    // a thread blocked on it
-    WaitEnded,    // that thread went on
+    WaitEnded,    // that thread went on; value: 1 if that shows the call to be done
     Done,         // it finished, well or badly
     Failed,       // value: the library's result code, or -1
     DeviceBegan,  // the stream reached it; the time is on the host's clock
     DeviceEnded,
-    Parent,   // value: the torch-level call that caused it
-    Label,    // value: the id of a "label" event
-    Flags,    // value: flags to add
-    Source,   // an any-source receive learnt its peer (value) and position (extra)
+    Parent,  // value: the torch-level call that caused it
+    Label,   // value: the id of a "label" event
+    Flags,   // value: flags to add
+    Source,  // an any-source receive learnt its peer (value) and position (extra)
 };
 
 constexpr int32_t kNoPeer = -1;

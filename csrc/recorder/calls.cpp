@@ -1,0 +1,154 @@
+// The hot path: no allocation, no lock and no system call, except at a new call site.
+#include "recorder/collector_link.h"
+#include "recorder/positions.h"
+#include "recorder/recorder.h"
+#include "recorder/session.h"
+#include "recorder/sites.h"
+#include "recorder/text.h"
+
+namespace pytracer {
+namespace {
+
+// A job that fails in a loop must not fill shared memory with the same text.
+constexpr uint32_t kMostErrorTexts = 1000;
+constexpr size_t kLongestErrorText = 1000;
+constexpr uint32_t kMostSplits = kSplitsPerRecord * 2048;  // a quarter of the smallest ring
+
+struct ThreadState {
+    uint64_t enclosingCall;
+    int32_t label;
+};
+
+thread_local ThreadState t_state;
+uint32_t g_errorTexts;
+
+void writeMark(RingWriter& ring, uint64_t ticket, const MarkRecord& mark) {
+    Payload payload{};
+    payload.mark.kind = RecordKind::Mark;
+    payload.mark.mark = mark.mark;
+    payload.mark.timeNs = mark.timeNs;
+    payload.mark.call = mark.call;
+    payload.mark.value = mark.value;
+    payload.mark.extra = mark.extra;
+    ring.write(ticket, payload);
+}
+
+void appendMark(uint64_t call, Mark mark, int64_t timeNs, int64_t value, int64_t extra = 0) {
+    Session* current = currentSession();
+    if (!current || call == 0) return;
+    writeMark(current->ring, current->ring.reserve(1),
+              {RecordKind::Mark, mark, timeNs, call, value, extra});
+}
+
+void writeSplits(RingWriter& ring, uint64_t ticket, const int64_t* counts, uint32_t total) {
+    for (uint32_t done = 0; done < total;) {
+        Payload payload{};
+        payload.splits.kind = RecordKind::Splits;
+        payload.splits.remaining = total - done;
+        for (size_t i = 0; i < kSplitsPerRecord && done < total; ++i) {
+            payload.splits.counts[i] = counts[done++];
+        }
+        ring.write(ticket++, payload);
+    }
+}
+
+uint32_t advance(uint32_t* counter) {
+    return counter ? __atomic_add_fetch(counter, 1, __ATOMIC_RELAXED) : 0;
+}
+
+}  // namespace
+}  // namespace pytracer
+
+using namespace pytracer;
+
+uint64_t pytracer_begin(const Call* call) {
+    Session* current = session();
+    if (!current) return 0;
+    const ThreadState state = t_state;
+    const bool inLibrary = call->layer == Layer::Nccl || call->layer == Layer::Hccl;
+    const uint64_t parent = inLibrary ? state.enclosingCall : 0;
+    const int32_t label = parent ? 0 : state.label;
+    const uint32_t splitCount = call->splitCount <= kMostSplits ? call->splitCount : 0;
+    const bool splitsDropped = splitCount != call->splitCount;
+
+    Payload payload{};
+    CallRecord& record = payload.call;
+    record.kind = RecordKind::Call;
+    record.layer = call->layer;
+    record.op = call->op;
+    record.dtype = call->dtype;
+    record.reduceOp = call->reduceOp;
+    record.hasSplits = splitCount > 0;
+    record.flags = call->flags;
+    record.timeNs = pytracer_now_ns();
+    record.group = call->group;
+    record.seq = advance(positionCounter(call->op, call->group, call->peer, call->tag));
+    // Counts without their splits would be read as an even exchange.
+    record.countIn = splitsDropped ? kUnknownCount : call->countIn;
+    record.countOut = splitsDropped ? kUnknownCount : call->countOut;
+    record.site = parent ? 0 : currentSite(call->flags & kInBackward, call->layer == Layer::Torch);
+    record.thread = threadId();
+    record.peer = call->peer;
+    record.tag = call->tag;
+
+    // The call's own slot is sealed last, so the collector never sees it without its details.
+    RingWriter& ring = current->ring;
+    const uint32_t splitRecords = (splitCount + kSplitsPerRecord - 1) / kSplitsPerRecord;
+    const bool linked = parent != 0 || label != 0;
+    const uint64_t id = ring.reserve(1 + splitRecords + linked);
+    writeSplits(ring, id + 1, call->splits, splitCount);
+    if (linked) {
+        const int64_t value = parent ? static_cast<int64_t>(parent) : label;
+        writeMark(ring, id + 1 + splitRecords,
+                  {RecordKind::Mark, parent ? Mark::Parent : Mark::Label, 0, id, value, 0});
+    }
+    ring.write(id, payload);
+    checkCollector(*current, record.timeNs);
+    return id;
+}
+
+void pytracer_mark(uint64_t call, Mark mark, int64_t value) {
+    appendMark(call, mark, pytracer_now_ns(), value);
+}
+
+void pytracer_mark_at(uint64_t call, Mark mark, int64_t timeNs) {
+    appendMark(call, mark, timeNs, 0);
+}
+
+void pytracer_fail(uint64_t call, int32_t code, const char* text) {
+    if (call == 0 || !currentSession()) return;
+    if (text && advance(&g_errorTexts) <= kMostErrorTexts) {
+        StackText<6 * kLongestErrorText + 64> json;
+        json.add("{\"call\":").number(call).add(",\"text\":").quoted(text, kLongestErrorText);
+        pytracer_event("error", json.put('}').str());
+    }
+    appendMark(call, Mark::Failed, pytracer_now_ns(), code ? code : -1);
+}
+
+void pytracer_reject(uint64_t id, const Call* call) {
+    if (id == 0) return;
+    if (uint32_t* counter = positionCounter(call->op, call->group, call->peer, call->tag)) {
+        __atomic_sub_fetch(counter, 1, __ATOMIC_RELAXED);
+    }
+    appendMark(id, Mark::Flags, 0, kRejected);
+}
+
+void pytracer_resolve_source(uint64_t call, int32_t group, int32_t peer, int32_t tag) {
+    appendMark(call, Mark::Source, 0, peer, advance(positionCounter(Op::Recv, group, peer, tag)));
+}
+
+uint64_t pytracer_enclosing_call() {
+    return t_state.enclosingCall;
+}
+
+uint64_t pytracer_set_enclosing_call(uint64_t call) {
+    const uint64_t previous = t_state.enclosingCall;
+    t_state.enclosingCall = call;
+    return previous;
+}
+
+int32_t pytracer_set_label(int32_t label) {
+    const int32_t previous = t_state.label;
+    t_state.label = label;
+    return previous;
+}

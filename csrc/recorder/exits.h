@@ -1,0 +1,8 @@
+#pragma once
+
+namespace pytracer {
+
+// Arranges for this process to record its exit status.
+void reportOwnExit();
+
+}  // namespace pytracer

@@ -1,0 +1,120 @@
+#include "recorder/sites.h"
+
+#include <cstdlib>
+
+#include "recorder/key_table.h"
+#include "recorder/python_frames.h"
+#include "recorder/recorder.h"
+#include "recorder/session.h"
+
+namespace pytracer {
+namespace {
+
+constexpr int kDeepestStack = 256;
+constexpr size_t kJsonBytesPerFrame = 2 * 12 * PythonFrames::kLongestName + 64;
+
+PythonLayout g_layoutStorage;
+const PythonLayout* g_layout;
+KeyTable<1 << 14> g_sites;
+KeyTable<1 << 14> g_frames;
+
+int32_t g_backwardDepth;
+int32_t g_backwardSite;
+thread_local int32_t t_backwardDepth;
+
+struct Stack {
+    PythonFrame frames[kDeepestStack];
+    int depth;
+};
+
+void describeSite(int32_t site, int32_t within, const PythonFrames& python, const Stack& stack) {
+    KeepErrno keep;
+    const size_t capacity = 128 + stack.depth * kJsonBytesPerFrame;
+    char* buffer = static_cast<char*>(malloc(capacity));
+    if (!buffer) return;
+    Text json(buffer, capacity);
+    json.add("{\"id\":").number(site).add(",\"within\":").number(within).add(",\"new_frames\":[");
+    int32_t ids[kDeepestStack];
+    const char* separator = "";
+    for (int i = 0; i < stack.depth; ++i) {
+        const auto entry = g_frames.find(mix(0, python.identity(stack.frames[i])));
+        ids[i] = entry.index + 1;
+        if (!entry.isNew) continue;
+        json.add(separator).put('[').number(ids[i]).put(',');
+        python.describe(stack.frames[i], json);
+        json.put(']');
+        separator = ",";
+    }
+    json.add("],\"frames\":[");
+    for (int i = stack.depth - 1; i >= 0; --i) json.number(ids[i]).add(i ? "," : "");
+    pytracer_event("site", json.add("]}").str());
+    free(buffer);
+}
+
+}  // namespace
+
+int32_t currentSite(bool inBackward, bool adoptFrameless) {
+    const PythonLayout* layout = __atomic_load_n(&g_layout, __ATOMIC_ACQUIRE);
+    if (!layout) return 0;
+    const PythonFrames python(*layout);
+    Stack stack;
+    stack.depth = python.collect(stack.frames, kDeepestStack);
+
+    int32_t within = 0;
+    if ((inBackward || (adoptFrameless && stack.depth == 0)) && t_backwardDepth == 0 &&
+        __atomic_load_n(&g_backwardDepth, __ATOMIC_RELAXED) > 0) {
+        within = __atomic_load_n(&g_backwardSite, __ATOMIC_RELAXED);
+    }
+    if (stack.depth == 0) return within;
+
+    uint64_t hash = within;
+    for (int i = 0; i < stack.depth; ++i) hash = mix(hash, python.identity(stack.frames[i]));
+    const auto entry = g_sites.find(hash);
+    if (entry.isNew) describeSite(entry.index + 1, within, python, stack);
+    return entry.index + 1;
+}
+
+void resetSites() {
+    g_sites.clear();
+    g_frames.clear();
+    g_backwardDepth = t_backwardDepth;
+}
+
+}  // namespace pytracer
+
+using namespace pytracer;
+
+// Describes the calling thread's innermost frames under a layout, so that Python can check it.
+PYTRACER_API void pytracer_probe_layout(const PythonLayout* layout, char* buffer, size_t capacity) {
+    const PythonFrames python(*layout);
+    PythonFrame frames[2];
+    Text json(buffer, capacity);
+    json.put('[');
+    for (int i = 0, count = python.collect(frames, 2); i < count; ++i) {
+        python.describe(frames[i], json.add(i ? "," : ""));
+    }
+    json.put(']');
+}
+
+// Null stops all reading of frames, as an interpreter that is shutting down needs.
+PYTRACER_API void pytracer_set_layout(const PythonLayout* layout) {
+    if (layout) g_layoutStorage = *layout;
+    __atomic_store_n(&g_layout, layout ? &g_layoutStorage : nullptr, __ATOMIC_RELEASE);
+}
+
+PYTRACER_API int32_t pytracer_site() {
+    return session() ? currentSite(false, false) : 0;
+}
+
+PYTRACER_API void pytracer_enter_backward() {
+    const bool outermost = __atomic_fetch_add(&g_backwardDepth, 1, __ATOMIC_RELAXED) == 0;
+    ++t_backwardDepth;
+    if (!outermost) return;
+    const int32_t site = currentSession() ? currentSite(false, false) : 0;
+    __atomic_store_n(&g_backwardSite, site, __ATOMIC_RELAXED);
+}
+
+PYTRACER_API void pytracer_leave_backward() {
+    --t_backwardDepth;
+    __atomic_fetch_sub(&g_backwardDepth, 1, __ATOMIC_RELAXED);
+}

@@ -1,0 +1,14 @@
+// Gives each distinct Python stack a small id, and describes it in the journal once.
+#pragma once
+
+#include <cstdint>
+
+namespace pytracer {
+
+// 0 when unknown. Autograd's own threads are attributed to the running backward() call: always
+// if `inBackward`, and when they have no frames if `adoptFrameless`.
+int32_t currentSite(bool inBackward, bool adoptFrameless);
+
+void resetSites();
+
+}  // namespace pytracer

@@ -1,0 +1,5 @@
+"""`import pytracer.auto` starts tracing into `PYTRACER_DIR`, or `traces`."""
+
+from pytracer.capture.activation import start
+
+start()

@@ -1,0 +1,54 @@
+"""Switches tracing on. Every Python process of a traced job loads this, so it imports little."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from pytracer.capture.import_watch import when_imported
+
+_watching = False
+
+
+def start(dir: str | os.PathLike[str] | None = None) -> None:
+    """Traces this process into `dir`, else `PYTRACER_DIR`, else `traces`.
+
+    Works before or after `import torch`. It never raises: if tracing cannot start, it warns.
+    Under `pytracer run`, and once recording has begun, the directory stays as it was.
+    """
+    if os.environ.get("PYTRACER_DISABLE", "") not in ("", "0"):
+        return
+    try:
+        from pytracer.capture import native
+
+        library = native.library()
+        if "PYTRACER_SPOOL" not in os.environ and not library.pytracer_recording():
+            chosen = dir or os.environ.get("PYTRACER_DIR") or "traces"
+            os.environ["PYTRACER_DIR"] = os.path.abspath(chosen)
+            os.environ.setdefault("PYTRACER_PYTHON", sys.executable)
+            library.pytracer_reload_settings()
+        native.trace_libraries()
+        start_preloaded()
+    except Exception as error:
+        print(f"pytracer: cannot start, so this job is not traced: {error}", file=sys.stderr)
+
+
+def start_preloaded() -> None:
+    global _watching
+    if _watching:
+        return
+    _watching = True
+    # Children that change directory must still write to the same place.
+    if os.environ.get("PYTRACER_DIR"):
+        os.environ["PYTRACER_DIR"] = os.path.abspath(os.environ["PYTRACER_DIR"])
+    when_imported("torch", _attach_to_torch)
+
+
+def is_active() -> bool:
+    return _watching
+
+
+def _attach_to_torch(torch: object) -> None:
+    from pytracer.capture import torch_layer
+
+    torch_layer.attach(torch)

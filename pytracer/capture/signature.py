@@ -1,0 +1,110 @@
+"""Turns the arguments of a c10d op into a call. csrc/torch/signature.h has the same rules."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from pytracer.capture.native import NativeCall
+from pytracer.trace.vocabulary import Dtype, Flag, Op, ReduceOp
+
+_BY_FRAGMENT = {
+    "allreduce": Op.ALL_REDUCE,
+    "allgather": Op.ALL_GATHER,
+    "alltoall": Op.ALL_TO_ALL,
+    "reduce_scatter": Op.REDUCE_SCATTER,
+    "broadcast": Op.BROADCAST,
+    "monitored_barrier": Op.MONITORED_BARRIER,
+    "barrier": Op.BARRIER,
+    "reduce": Op.REDUCE,
+    "gather": Op.GATHER,
+    "scatter": Op.SCATTER,
+    "send": Op.SEND,
+    "recv": Op.RECV,
+}
+
+
+class Signature:
+    def __init__(self, schema: Any):
+        self.op = next((op for part, op in _BY_FRAGMENT.items() if part in schema.name), Op.UNKNOWN)
+        self._coalesced = "coalesced" in schema.name
+        self._defaults = [argument.default_value for argument in schema.arguments]
+        names = [argument.name for argument in schema.arguments]
+        types = [str(argument.type) for argument in schema.arguments]
+
+        def named(*wanted: str) -> int | None:
+            return next((names.index(name) for name in wanted if name in names), None)
+
+        def typed(wanted: str) -> int | None:
+            return next((index for index, type_ in enumerate(types) if wanted in type_), None)
+
+        self.group = typed("c10d.ProcessGroup")
+        self._reduce_op = typed("c10d.ReduceOp")
+        self._peer = named("root_rank", "dst", "src")
+        self._tag = named("tag")
+        self._async = named("async_op", "asyncOp")
+        self._sizes = named("input_split_sizes"), named("output_split_sizes")
+        # Tensors come before the group: one for an op in place, else the output and the input.
+        self._tensors = [i for i, type_ in enumerate(types[: self.group]) if "Tensor" in type_]
+
+    def read(self, given: Sequence[Any], group_size: int, call: NativeCall) -> None:
+        arguments = [*given, *self._defaults[len(given) :]]
+        if self._coalesced:
+            call.flags |= Flag.COALESCED.value
+        if self._async is not None and arguments[self._async]:
+            call.flags |= Flag.ASYNC.value
+        if self._peer is not None:
+            call.peer = arguments[self._peer]
+        if self._tag is not None:
+            call.tag = arguments[self._tag]
+        if self._reduce_op is not None and hasattr(arguments[self._reduce_op], "op"):
+            call.reduce_op = min(arguments[self._reduce_op].op() + 1, ReduceOp.CUSTOM)
+        if self.op in (Op.BARRIER, Op.MONITORED_BARRIER) or not self._tensors:
+            return
+        output, input_ = arguments[self._tensors[0]], arguments[self._tensors[-1]]
+        call.count_out, call.count_in = _count(output, call), _count(input_, call)
+        splits = [] if self._coalesced else self._splits(arguments, output, input_, group_size)
+        if splits:
+            call.set_splits(splits)
+
+    def _splits(self, arguments: list[Any], output: Any, input_: Any, members: int) -> list[int]:
+        if self.op in (Op.ALL_GATHER, Op.REDUCE_SCATTER):
+            return _uneven_shares(output if self.op == Op.ALL_GATHER else input_)
+        if self.op != Op.ALL_TO_ALL:
+            return []
+        if self._sizes[0] is None or self._sizes[1] is None:
+            return [tensor.numel() for tensor in (*input_, *output)]
+        sent, received = arguments[self._sizes[0]], arguments[self._sizes[1]]
+        if not sent and not received:
+            return []
+        return _row_counts(input_, sent, members) + _row_counts(output, received, members)
+
+
+@cache
+def _dtype_of(dtype: Any) -> int:
+    name = str(dtype).removeprefix("torch.").replace("e4m3fn", "e4m3").upper()
+    other = Dtype.FLOAT8_OTHER if name.startswith("FLOAT8") else Dtype.UNKNOWN
+    return Dtype.__members__.get(name, other).value
+
+
+def _count(value: Any, call: NativeCall) -> int:
+    if isinstance(value, (list, tuple)):
+        return sum([_count(item, call) for item in value])
+    call.dtype = _dtype_of(value.dtype)
+    return int(value.numel())
+
+
+def _uneven_shares(value: Any) -> list[int]:
+    if not isinstance(value, list) or len(value) != 1:
+        return []
+    shares = [tensor.numel() for tensor in value[0]]
+    return shares if len(set(shares)) > 1 else []
+
+
+def _row_counts(tensor: Any, sizes: Sequence[int], members: int) -> list[int]:
+    """Split sizes count rows; none means equal shares."""
+    if not sizes:
+        return [tensor.numel() // members] * members
+    rows = tensor.size(0) if tensor.dim() else 1
+    return [size * (tensor.numel() // rows if rows else 0) for size in sizes]
