@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -83,6 +83,7 @@ class Ending:
     how: Literal["exit", "exception", "signal", "vanished"]
     time_ns: int
     code: int = 0  # exit status or signal number
+    signal: int = 0  # also when it had raised before the signal came
     text: str = ""
     stack: tuple[Frame, ...] = ()
     quote: str = ""
@@ -111,6 +112,7 @@ class Process:
         self.source = source
         self.header = header
         self.events = list(events)
+        self.cut_off = False  # the file lost its end, so the process did more than is known
         self._calls = Calls.of(()) if calls is None else calls
         self._last_call_ns = last_call_ns
 
@@ -153,12 +155,14 @@ class Process:
         ends = self.named("exit")
         if not ends:
             raised = self.last("exception")
-            return raised and _ending_from(raised, "exception")
+            return _ending_from(raised, "exception") if raised else None
         # The parent's report is the most exact, and "vanished" says the least.
         end = min(ends, key=lambda e: (e.data["how"] == "vanished", e.data.get("by") != "parent"))
         ending = _ending_from(end, end.data["how"], min(event.time_ns for event in ends))
         raised = self.last("exception")
-        return _ending_from(raised, "exception") if raised and not ending.clean else ending
+        if raised is None or ending.clean:
+            return ending
+        return replace(_ending_from(raised, "exception"), code=ending.code, signal=ending.signal)
 
     def stack(self, site: int) -> tuple[Frame, ...]:
         """The Python frames of a call site, outermost first."""
@@ -221,7 +225,8 @@ def _ending_from(event: Event, how: Any, time_ns: int | None = None) -> Ending:
         how=how,
         time_ns=event.time_ns if time_ns is None else time_ns,
         code=int(data.get("code", 0)),
-        text=data.get("text", ""),
+        signal=int(data.get("code", 0)) if how == "signal" else 0,
+        text=str(data.get("text", "")),
         stack=frames_from(data.get("stack", ())),
         quote=data.get("quote", ""),
     )

@@ -1,0 +1,167 @@
+"""Saves what the drainer has read, and lets observers add to it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from pytracer.collector.drainer import Drainer
+from pytracer.collector.feed import Chunk, Feed
+from pytracer.collector.trace_file import TraceFile
+from pytracer.trace.calls import Calls, Splits
+from pytracer.trace.process import Event, Header
+from pytracer.trace.schema import ROW, ROW_NAMES
+
+_FLUSH_EVERY_NS = 500_000_000
+_TICK_SECONDS = 0.1
+_ROWS_TO_RESUME = 4096
+
+
+@dataclass(eq=False)
+class Recording:
+    """A process that records, and its trace file."""
+
+    feed: Feed
+    file: TraceFile
+    flushed_ns: int = 0
+
+
+class Observer(Protocol):
+    """Runs in the collector's main thread. An observer that raises is dropped, with a warning."""
+
+    def saved(self, recording: Recording, calls: Calls, events: list[Event]) -> None: ...
+
+    def tick(self, collector: Collector) -> None: ...
+
+    def close(self, collector: Collector, hurry: bool) -> None: ...
+
+
+class Collector:
+    def __init__(
+        self,
+        drainer: Drainer,
+        observers: list[Observer],
+        say: Callable[[str], None] | None = None,
+    ):
+        """`say` prints to the user. Without it, a traced process prints the warning."""
+        self.drainer = drainer
+        self.recordings: dict[Path, Recording] = {}
+        self._observers = observers
+        self._say = say
+        self._warned = False
+
+    def tick(self) -> None:
+        """Waits a moment, then saves what is due."""
+        self.drainer.attention.wait(_TICK_SECONDS)
+        self.drainer.attention.clear()
+        self.flush(everything=False)
+        self._tell(lambda observer: observer.tick(self))
+
+    def close(self, hurry: bool = False) -> None:
+        """Saves all that has been recorded. `hurry`: this process is about to be killed."""
+        self.drainer.stop()
+        self.drainer.poll(last_chance=True)
+        self.flush(everything=True)
+        self._tell(lambda observer: observer.close(self, hurry))
+        self.flush(everything=False)
+
+    def record(self, pid: int, name: str, data: Mapping[str, Any]) -> bool:
+        """Adds an event to a recording process's trace. False if there is no such process."""
+        with self.drainer.lock:
+            feeds = [feed for feed in self.drainer.feeds.values() if feed.pid == pid]
+            for feed in feeds:
+                feed.add(name, time.time_ns(), data)
+                feed.urgent = True
+        return bool(feeds)
+
+    def warn(self, text: str) -> None:
+        """Says the first thing that went wrong, and no more."""
+        if self._warned:
+            return
+        self._warned = True
+        with self.drainer.lock:
+            living = [feed for feed in self.drainer.feeds.values() if feed.alive]
+            if self._say is None and living:
+                living[0].ring.warn(text)
+        if self._say is not None:
+            self._say(text)
+
+    def flush(self, everything: bool) -> None:
+        with self.drainer.lock:
+            feeds = list(self.drainer.feeds.values())
+        for feed in feeds:
+            recording = self.recordings.get(feed.path) or self._open(feed)
+            now = time.time_ns()
+            with self.drainer.lock:
+                if not (everything or _is_due(recording, now)):
+                    continue
+                if feed.alive and (everything or not feed.changed_rows):
+                    feed.add("alive", now, {})
+                chunk, finished = feed.take(), feed.finished
+            recording.flushed_ns = now
+            self._save(recording, chunk)
+            if finished:
+                self.drainer.retire(feed)
+                del self.recordings[feed.path]
+
+    def _open(self, feed: Feed) -> Recording:
+        identity = feed.identity
+        header = Header(
+            "trace", identity["host"], feed.pid, identity["started_ns"], identity["run"]
+        )
+        file = TraceFile(Path(identity["directory"]), header)
+        if feed.resumed:
+            earlier = file.resume()
+            with self.drainer.lock:
+                _adopt_rows(feed, earlier)
+                feed.resume(any(event.name == "exit" for event in file.events))
+        recording = self.recordings[feed.path] = Recording(feed, file)
+        return recording
+
+    def _save(self, recording: Recording, chunk: Chunk) -> None:
+        calls, events = _calls_of(chunk), [Event(*raw) for raw in chunk.events]
+        if len(calls) or events:
+            try:
+                recording.file.append(calls, events)
+            except OSError as error:
+                reason = error.strerror or error
+                self.warn(f"cannot write traces to {recording.file.directory}: {reason}")
+        recording.feed.ring.saved(chunk.ticket, chunk.journal_bytes)
+        self._tell(lambda observer: observer.saved(recording, calls, events))
+
+    def _tell(self, notify: Callable[[Observer], None]) -> None:
+        for observer in list(self._observers):
+            try:
+                notify(observer)
+            except Exception as error:
+                self._observers.remove(observer)
+                self.warn(f"{type(observer).__name__} stopped, but tracing goes on: {error!r}")
+
+
+def _is_due(recording: Recording, now: int) -> bool:
+    feed, waited = recording.feed, abs(now - recording.flushed_ns)
+    if feed.urgent or (feed.has_news and waited >= _FLUSH_EVERY_NS) or feed.is_backed_up:
+        return True
+    # Signs of life say how long a wait has lasted. They thin out as it goes on.
+    quiet = now - feed.progress_ns
+    return waited >= min(max(_FLUSH_EVERY_NS, quiet // 10), 60_000_000_000)
+
+
+def _calls_of(chunk: Chunk) -> Calls:
+    values = np.frombuffer(chunk.split_values, np.int64)
+    lengths = np.frombuffer(chunk.split_lengths, np.int64)
+    splits = Splits.from_lengths(lengths, values) if len(values) else None
+    return Calls(np.frombuffer(chunk.rows, ROW), splits)
+
+
+def _adopt_rows(feed: Feed, earlier: Calls) -> None:
+    """The ring may hold later news of calls that are already in the file."""
+    for index in range(max(0, len(earlier) - _ROWS_TO_RESUME), len(earlier)):
+        call = earlier.row(index)
+        row = np.array([tuple(getattr(call, name) for name in ROW_NAMES)], ROW)
+        feed.ring.adopt(row.tobytes(), list(call.splits))

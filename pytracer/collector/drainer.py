@@ -1,0 +1,68 @@
+"""A thread that empties rings into memory, so that a slow trace directory overruns none."""
+
+from __future__ import annotations
+
+import threading
+import time
+from pathlib import Path
+
+from pytracer.collector.feed import Feed
+from pytracer.collector.liveness import process_status
+from pytracer.collector.spool import Spool, remove_recording
+
+_IDLE_POLL_SECONDS = 0.05
+_BUSY_POLL_SECONDS = 0.01
+_BUSY_ROWS_PER_POLL = 200
+
+
+class Drainer:
+    def __init__(self, spools: list[Spool]):
+        self.spools = spools
+        self.feeds: dict[Path, Feed] = {}
+        self.lock = threading.Lock()  # guards the feeds and everything in them
+        self.attention = threading.Event()  # something should be saved without delay
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="drainer", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def poll(self, last_chance: bool = False) -> int:
+        """Returns the most rows that any one process added."""
+        most = 0
+        with self.lock:
+            self._discover()
+            for feed in self.feeds.values():
+                held = feed.changed_rows
+                feed.poll(time.time_ns(), last_chance)
+                most = max(most, feed.changed_rows - held)
+                if feed.urgent or feed.is_backed_up:
+                    self.attention.set()
+        return most
+
+    def retire(self, feed: Feed) -> None:
+        with self.lock:
+            remove_recording(feed.path)
+            del self.feeds[feed.path]
+
+    def _run(self) -> None:
+        while True:
+            busy = self.poll() > _BUSY_ROWS_PER_POLL
+            if self._stopping.wait(_BUSY_POLL_SECONDS if busy else _IDLE_POLL_SECONDS):
+                return
+
+    def _discover(self) -> None:
+        for path in (path for spool in self.spools for path in spool.rings()):
+            if path in self.feeds:
+                continue
+            try:
+                self.feeds[path] = Feed(path)
+            except (OSError, ValueError, LookupError):
+                pid = path.name.partition("-")[0]
+                if not (pid.isdigit() and process_status(int(pid), 0).alive):
+                    remove_recording(path)

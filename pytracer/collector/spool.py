@@ -1,0 +1,96 @@
+"""The directory in shared memory where a job's processes on this node keep their rings."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+BASES = ("/dev/shm", "/tmp")  # as in csrc/recorder/settings.h
+
+
+def spool_prefix() -> str:
+    try:
+        namespace = "".join(filter(str.isdigit, os.readlink("/proc/self/ns/pid")))
+    except OSError:
+        namespace = ""
+    return f"pytracer-{os.geteuid()}-{namespace}-"
+
+
+class Spool:
+    """Whoever holds the directory's lock is its collector."""
+
+    def __init__(self, path: Path, lock: int):
+        self.path = path
+        self.lock = lock
+
+    @classmethod
+    def claim(cls, path: Path) -> Spool | None:
+        try:
+            lock = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        except OSError:
+            return None
+        with contextlib.suppress(OSError):
+            if os.fstat(lock).st_uid == os.geteuid():
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return cls(path, lock)
+        os.close(lock)
+        return None
+
+    @classmethod
+    def create(cls, key: str) -> Iterator[Spool]:
+        """One in each place that a process with `PYTRACER_SPOOL=key` might use."""
+        for base in BASES:
+            path = Path(base, spool_prefix() + key)
+            for _ in range(3):  # another collector may clear it away before it is claimed
+                with contextlib.suppress(OSError):
+                    path.mkdir(mode=0o700)
+                if spool := cls.claim(path):
+                    if path.exists():
+                        yield spool
+                        break
+                    spool.release()
+
+    @classmethod
+    def abandoned(cls) -> Iterator[Spool]:
+        """Those of this user that have no collector."""
+        for base in BASES:
+            for path in Path(base).glob(f"{spool_prefix()}*"):
+                if spool := cls.claim(path):
+                    yield spool
+
+    def rings(self) -> list[Path]:
+        try:
+            return [self.path / name for name in os.listdir(self.path) if name.endswith(".ring")]
+        except OSError:
+            return []
+
+    def remove_strays(self) -> None:
+        """Clears files whose ring is gone, as when a collector was killed while removing it."""
+        with contextlib.suppress(OSError):
+            paths = list(self.path.iterdir())
+            for path in [] if self.rings() else paths:
+                path.unlink()
+
+    def remove_if_empty(self) -> bool:
+        try:
+            self.path.rmdir()
+        except OSError:
+            return not self.path.exists()
+        return True
+
+    def release(self) -> None:
+        os.close(self.lock)
+
+
+def remove_recording(ring: Path) -> None:
+    journal = ring.with_suffix(".journal")
+    by_pid = ring.with_name(ring.name.partition("-")[0])
+    with contextlib.suppress(OSError):
+        if by_pid.readlink() == journal:
+            by_pid.unlink()
+    for path in (journal, ring):
+        with contextlib.suppress(OSError):
+            path.unlink()

@@ -1,0 +1,99 @@
+"""Appends to one process's trace file, and survives a directory that is full or gone."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from pytracer.errors import PytracerError
+from pytracer.trace.calls import Calls
+from pytracer.trace.process import Event, Header
+from pytracer.trace.read import read_file
+from pytracer.trace.write import encode_batch, encode_prelude
+
+_NO_CALLS = Calls.of(())
+
+
+class TraceFile:
+    def __init__(self, directory: Path, header: Header):
+        self.directory = directory
+        self.header = header
+        self.rank: int | None = None
+        self.events: list[Event] = []  # all so far: a new file needs them again
+        self.path: Path | None = None  # None until something is written
+        self.size = 0
+        self._events_written = 0
+        self._calls_dropped = 0
+
+    def resume(self) -> Calls:
+        """Carries on with the file that an earlier collector began. Returns its calls."""
+        for path in self.directory.glob(f"*{self._suffix()}"):
+            with contextlib.suppress(OSError, PytracerError):
+                contents = read_file(path)
+                self._note(contents.process.events)
+                self.path, self.size = path, contents.whole_bytes
+                self._events_written = len(self.events)
+                return contents.process.calls()
+        return _NO_CALLS
+
+    def append(self, calls: Calls | None, events: Sequence[Event]) -> None:
+        """On OSError the calls are dropped and counted, and the events wait for the next try."""
+        calls = _NO_CALLS if calls is None else calls
+        self._note(events)
+        try:
+            try:
+                self._write(calls)
+            except FileNotFoundError:
+                if self.path is None:
+                    raise
+                self._start_again()
+                self._write(calls)
+        except OSError:
+            self._calls_dropped += len(calls)
+            raise
+
+    def _note(self, events: Sequence[Event]) -> None:
+        for event in events:
+            if event.name == "rank":
+                self.rank = event.data.get("rank")
+        self.events += events
+
+    def _start_again(self) -> None:
+        self.path, self.size, self._events_written = None, 0, 0
+        text = "the trace file was removed while the job ran, so its earlier calls are missing"
+        self.events.append(Event("warning", self.events[-1].time_ns, {"text": text}))
+
+    def _suffix(self) -> str:
+        host = re.sub(r"[^\w.]", "_", self.header.host)
+        return f"-{host}-{self.header.pid}-{self.header.started_ns // 1_000_000}.arrow"
+
+    def _write(self, calls: Calls) -> None:
+        events = self.events[self._events_written :]
+        if self._calls_dropped:
+            lost = {"records": self._calls_dropped, "cause": "the trace could not be written"}
+            events.append(Event("lost", self.header.started_ns, lost))
+        data = encode_batch(calls, events)
+        role = "process" if self.rank is None else f"rank{self.rank}"
+        wanted = self.directory / f"{role}{self._suffix()}"
+        if self.path is None:
+            self.directory.mkdir(parents=True, exist_ok=True)
+            self._write_at_end(wanted, os.O_CREAT, encode_prelude(self.header) + data)
+        else:
+            if self.path != wanted:
+                self.path = self.path.rename(wanted)
+            self._write_at_end(wanted, 0, data)
+        self.path, self._events_written, self._calls_dropped = wanted, len(self.events), 0
+
+    def _write_at_end(self, path: Path, flags: int, data: bytes) -> None:
+        # Closing after each batch is what makes it visible to other NFS clients.
+        with open(os.open(path, os.O_WRONLY | flags, 0o666), "wb", buffering=0) as file:
+            if os.fstat(file.fileno()).st_size != self.size:
+                file.truncate(self.size)  # half a batch would hide all that follow it
+            file.seek(self.size)
+            remaining = memoryview(data)
+            while remaining:
+                remaining = remaining[file.write(remaining) :]
+        self.size += len(data)

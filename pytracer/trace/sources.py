@@ -1,0 +1,109 @@
+"""From the paths that a user gives to the traces of the run that they mean."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from pytracer.errors import PytracerError
+from pytracer.trace.process import Process
+from pytracer.trace.read import STREAM_MAGIC, NotATrace, read_file
+from pytracer.trace.runs import Run, sort_into_runs
+from pytracer.trace.trace import Trace
+
+PathLike = str | os.PathLike[str]
+
+
+def load_attempts(paths: Sequence[PathLike], run: str | None = None) -> list[Trace]:
+    """The attempts of one run, oldest first: the latest run, unless `run` names another."""
+    if not paths:
+        raise PytracerError("no path given")
+    traced: list[Process] = []
+    others: list[Path] = []
+    problems: list[str] = []
+    for path in _files(paths):
+        if not _looks_like_trace(path):
+            others.append(path)
+            continue
+        try:
+            contents = read_file(path)
+        except NotATrace as error:
+            problems.append(f"{path} {error}")
+            continue
+        traced.append(contents.process)
+        if contents.cut_off:
+            contents.process.cut_off = True
+            problems.append(f"{path} is cut off; its last records are missing")
+    untraced = _read_other_files(others, problems)
+    if not traced and not untraced:
+        more = f" (and {len(problems) - 1} more files)" if len(problems) > 1 else ""
+        raise PytracerError(problems[0] + more if problems else _nothing_in(paths))
+    if not traced:
+        return [Trace(untraced, problems=problems)]
+    return _select(sort_into_runs(_without_copies(traced)), run, untraced, problems)
+
+
+def _read_other_files(paths: list[Path], problems: list[str]) -> list[Process]:
+    problems += [f"{path} is not a trace" for path in paths]
+    return []
+
+
+def _nothing_in(paths: Sequence[PathLike]) -> str:
+    return f"no traces in {', '.join(map(str, paths))}; record some with: pytracer run -- COMMAND"
+
+
+def _files(paths: Sequence[PathLike]) -> Iterator[Path]:
+    for path in dict.fromkeys(map(Path, paths)):
+        if os.path.isdir(path):
+            if not os.access(path, os.R_OK | os.X_OK):
+                raise PytracerError(f"{path}: permission denied")
+            yield from _walk(path)
+        elif str(path) == "-" or os.path.exists(path):
+            yield path
+        else:
+            raise PytracerError(f"{path}: no such file or directory")
+
+
+def _walk(directory: Path) -> Iterator[Path]:
+    """Hidden files are the collectors' own, such as a file being rewritten."""
+    for root, directories, names in os.walk(directory):
+        directories[:] = sorted(name for name in directories if not name.startswith("."))
+        found = (Path(root, name) for name in sorted(names) if not name.startswith("."))
+        yield from (path for path in found if os.path.isfile(path))
+
+
+def _looks_like_trace(path: Path) -> bool:
+    if path.suffix == ".arrow":
+        return True
+    try:
+        with open(path if os.path.isfile(path) else os.devnull, "rb") as file:
+            return file.read(len(STREAM_MAGIC)) == STREAM_MAGIC
+    except OSError:
+        return False
+
+
+def _without_copies(processes: list[Process]) -> list[Process]:
+    """Directories copied together can hold a file twice. The later copy has more."""
+    ordered = sorted(processes, key=lambda process: process.last_seen_ns)
+    return list({(p.header, p.rank, p.header.pid or p.source): p for p in ordered}.values())
+
+
+def _select(
+    runs: list[Run], wanted: str | None, untraced: list[Process], problems: list[str]
+) -> list[Trace]:
+    def names(run: Run) -> list[str]:
+        count = len(run.attempts)
+        return [run.name] if count == 1 else [f"{run.name}/{n}" for n in range(1, count + 1)]
+
+    everything = [name for run in runs for name in names(run)]
+    wanted = wanted or runs[-1].name
+    chosen = [
+        Trace([*processes, *untraced], name, problems, [n for n in everything if n != name])
+        for run in runs
+        for number, (name, processes) in enumerate(zip(names(run), run.attempts, strict=True), 1)
+        if wanted in (run.name, f"{run.name}/{number}")
+    ]
+    if not chosen:
+        raise PytracerError(f"there is no run {wanted}; there are: {', '.join(everything)}")
+    return chosen
