@@ -58,6 +58,10 @@ class Finding:
     seq: int | None = None
     evidence: tuple[str, ...] = ()  # what was observed, a line each
     next_steps: tuple[str, ...] = ()
+    # For ranking only.
+    began_ns: int = 0  # orders findings of one kind
+    may_be_cause: bool = False  # a warning whose fix is worth trying when nothing is proven
+    internal_error: bool = False
     # For renderers only.
     table: tuple[tuple[str, ...], ...] = ()  # who did what, shown in aligned columns
     waits: tuple[WaitEdge, ...] = ()

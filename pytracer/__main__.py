@@ -1,0 +1,5 @@
+import sys
+
+from pytracer.cli import main
+
+sys.exit(main())

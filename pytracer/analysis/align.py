@@ -1,0 +1,133 @@
+"""One pass over the ranks. Only one rank's calls are in memory at a time."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from itertools import pairwise
+
+import numpy as np
+
+from pytracer.analysis.failures import Failure
+from pytracer.analysis.ledger import Balance, Ledger
+from pytracer.analysis.matching import exchange_balance, signatures
+from pytracer.analysis.messages import MessageMatcher
+from pytracer.analysis.progress import Progress
+from pytracer.analysis.state import GroupState, Member, RankState, Wait
+from pytracer.trace.calls import Call, Calls, Column
+from pytracer.trace.process import Process
+from pytracer.trace.vocabulary import Layer, Op
+
+
+class Aligner:
+    def __init__(self) -> None:
+        self.ranks: dict[int, RankState] = {}
+        self.groups: dict[str, GroupState] = {}
+        self._ledgers: dict[GroupState, Ledger] = defaultdict(Ledger)
+        self._balances: dict[GroupState, Balance] = defaultdict(Balance)
+        self._messages = MessageMatcher()
+
+    def add(self, rank: int, process: Process) -> None:
+        state = self.ranks[rank] = RankState(rank, process)
+        groups = self._join_groups(rank, process)
+        calls = process.calls()
+        progress = Progress(state, calls)
+        marks = signatures(calls)
+        well = (progress.done_ns > 0) & (calls["error"] == 0)
+        is_collective = calls["op"] <= Op.COALESCED
+        for id_, rows in _rows_by_group(calls["group"], progress.rows):
+            if group := groups.get(id_):
+                member = group.members[rank]
+                member.issued_ns = int(calls["issued_ns"][rows[-1]])
+                kinds = is_collective[rows]
+                self._add_collectives(group, member, calls, rows[kinds], marks, well)
+                if not kinds.all():
+                    self._messages.add(group, member, calls, rows[~kinds])
+        state.waits = progress.waits(groups)
+        _apply_stated_positions(state, groups)
+        for group in groups.values():
+            if group.all_seen:
+                self._close(group)
+
+    def _join_groups(self, rank: int, process: Process) -> dict[int, GroupState]:
+        exact = process.header.origin in ("trace", "dump") and not process.cut_off
+        joined = {}
+        for id_, group in process.groups.items():
+            state = self.groups.get(group.key)
+            if state is None:
+                state = self.groups[group.key] = GroupState(group)
+            elif len(group.ranks) > len(state.group.ranks):
+                state.group = group
+            state.members[rank] = Member(rank, process, id_, group.index, exact=exact)
+            joined[id_] = state
+        return joined
+
+    def _add_collectives(
+        self,
+        group: GroupState,
+        member: Member,
+        calls: Calls,
+        rows: Column,
+        marks: Column,
+        well: Column,
+    ) -> None:
+        seqs = calls["seq"][rows]
+        steps = np.diff(seqs)
+        if len(rows) and (seqs[0] <= 0 or (steps <= 0).any()):  # two threads, or a log
+            seqs, first = np.unique(seqs, return_index=True)
+            rows, seqs = rows[first][seqs > 0], seqs[seqs > 0]
+            steps = np.diff(seqs)
+        if not len(rows):
+            return
+        gaps = np.flatnonzero(steps > 1)
+        firsts, lasts = [seqs[0], *seqs[gaps + 1]], [*seqs[gaps], seqs[-1]]
+        member.spans = tuple(zip(map(int, firsts), map(int, lasts), strict=True))
+        member.issued = int(seqs[-1])
+        member.finished = int(seqs[well[rows]].max(initial=0))
+        if not group.group.aligned:
+            return
+        member.clashes = self._ledgers[group].compare(seqs, marks[rows])
+        exchanges = rows[calls["op"][rows] == Op.ALL_TO_ALL]
+        if len(exchanges) and _has_exact_splits(group, member):
+            own = calls.take(exchanges[calls["count_in"][exchanges] >= 0])
+            balance = exchange_balance(own, member.index or 0, group.group.size)
+            self._balances[group].add(own["seq"], balance)
+
+    def _close(self, group: GroupState) -> None:
+        self._ledgers.pop(group, None)
+        balance = self._balances.pop(group, None)
+        if balance and balance.members == group.group.size:
+            group.unbalanced_at = balance.first_unbalanced()
+
+
+def _has_exact_splits(group: GroupState, member: Member) -> bool:
+    """Logs and dumps give only totals, which say nothing of the pairs."""
+    in_range = member.index is not None and 0 <= member.index < group.group.size <= 1 << 22
+    return in_range and member.process.header.origin == "trace"
+
+
+def _rows_by_group(groups: Column, wanted: Column) -> list[tuple[int, Column]]:
+    rows = np.flatnonzero(wanted)
+    if not len(rows):
+        return []
+    ids = groups[rows]
+    if (ids == ids[0]).all():
+        return [(int(ids[0]), rows)]
+    order = np.argsort(ids, kind="stable")
+    bounds = [0, *(np.flatnonzero(np.diff(ids[order])) + 1).tolist(), len(rows)]
+    pieces = (order[start:end] for start, end in pairwise(bounds))
+    return [(int(ids[piece[0]]), rows[piece]) for piece in pieces]
+
+
+def _apply_stated_positions(state: RankState, groups: dict[int, GroupState]) -> None:
+    for event in state.process.named("position"):
+        group = groups.get(event.data.get("group", -1))
+        if group is None:
+            continue
+        member = group.members[state.rank]
+        member.issued = max(member.issued, int(event.data.get("issued", 0)))
+        member.finished = max(member.finished, int(event.data.get("finished", 0)))
+        member.exact |= "issued" in event.data
+        if event.data.get("waiting") and not any(wait.group is group for wait in state.waits):
+            layer = Layer.__members__.get(group.group.layer.upper(), Layer.TORCH)
+            call = Call(seq=member.issued, group=member.group_id, layer=layer)
+            state.waits.append(Wait(state.rank, group, call, True, False, 0, True, Failure.TIMEOUT))

@@ -1,0 +1,67 @@
+"""The analyser's entry points."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from pytracer.analysis import detectors
+from pytracer.analysis.finding import Finding, Kind, Report
+from pytracer.analysis.job import Job
+from pytracer.analysis.no_fault import verdict_without_fault
+from pytracer.analysis.ranking import rank_findings
+from pytracer.trace.sources import PathLike, load_attempts
+from pytracer.trace.trace import Trace
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    job: Job
+    report: Report
+
+
+def analyze(*paths: PathLike, run: str | None = None, baseline: PathLike | None = None) -> Report:
+    """The verdict on the latest run's last faulty attempt, or on `run`."""
+    return diagnose(paths, run, baseline).report
+
+
+def load(*paths: PathLike, run: str | None = None) -> Trace:
+    """The attempt that `analyze` would report on."""
+    attempts = load_attempts(paths, run)
+    return attempts[0] if len(attempts) == 1 else _last_faulty(attempts, None).job.trace
+
+
+def diagnose(
+    paths: Sequence[PathLike], run: str | None = None, baseline: PathLike | None = None
+) -> Diagnosis:
+    good = None if baseline is None else load_attempts([baseline])[-1]
+    return _last_faulty(load_attempts(paths, run), good)
+
+
+def diagnose_trace(trace: Trace, baseline: Trace | None = None) -> Diagnosis:
+    job = Job(trace, baseline)
+    return Diagnosis(job, rank_findings(_findings(job), lambda: verdict_without_fault(job)))
+
+
+def _last_faulty(attempts: list[Trace], baseline: Trace | None) -> Diagnosis:
+    latest = None
+    for trace in reversed(attempts):
+        diagnosis = diagnose_trace(trace, baseline)
+        if diagnosis.report.exit_code == 1:
+            return diagnosis
+        latest = latest or diagnosis
+    assert latest
+    return latest
+
+
+def _findings(job: Job) -> Iterator[Finding]:
+    for found in pkgutil.iter_modules(detectors.__path__):
+        detector = importlib.import_module(f"{detectors.__name__}.{found.name}")
+        try:
+            yield from detector.detect(job)
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+            # Events come from files, which may be damaged. The other detectors still count.
+            summary = f"The {found.name} check could not read this input: {error!r}"
+            yield Finding(Kind.WARNING, "proven", summary, internal_error=True)

@@ -1,0 +1,107 @@
+"""Which ranks died of a cause of their own, and which only followed."""
+
+from __future__ import annotations
+
+import re
+import signal
+
+from pytracer.analysis.failures import Failure, classify
+from pytracer.analysis.job import Job
+from pytracer.analysis.state import SECOND, RankState
+from pytracer.trace.process import Ending
+
+_ASKED_TO_STOP = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
+_STOP_EXCEPTION = re.compile(r"^(KeyboardInterrupt|SignalException)|got signal: (1|2|15)\b")
+_VANISHED = -1
+_TOGETHER_NS = 2 * SECOND
+_CLEARLY_EARLIER_NS = SECOND
+
+
+def first_deaths(job: Job) -> list[tuple[RankState, Ending]]:
+    """Earliest first."""
+    dead = [
+        (state, ending)
+        for state in job.ranks.values()
+        if (ending := state.process.ending) and not state.left_cleanly
+    ]
+    dead.sort(key=lambda death: death[1].time_ns)
+    timeouts = [
+        _failed_ns(state) for state in job.ranks.values() if failure_of(state) is Failure.TIMEOUT
+    ]
+    first_timeout = min(filter(None, timeouts), default=2**63)
+    own = [(s, e) for s, e in dead if not _is_victim(s, e) and e.time_ns <= first_timeout]
+    if not own:
+        return []
+    own = [(s, e) for s, e in own if e.time_ns <= own[0][1].time_ns + _CLEARLY_EARLIER_NS]
+    # A launcher answers a crash by killing the rest, and a kill by asking the rest to stop.
+    crashed = [(state, ending) for state, ending in own if not outside_kill(ending)]
+    killed = [(s, e) for s, e in own if outside_kill(e) in (signal.SIGKILL, _VANISHED)]
+    if crashed:
+        return crashed
+    return [] if _is_sweep(job, killed or own) else killed or own
+
+
+def failure_of(state: RankState) -> Failure | None:
+    """How communication failed on this rank, if it did."""
+    if state.failure in (Failure.TIMEOUT, Failure.PEER_LOST):
+        return state.failure
+    ending = state.process.ending
+    failed_phases = (e for e in state.process.named("phase") if e.data.get("state") == "failed")
+    texts = [ending.text if ending else "", *(str(e.data.get("text", "")) for e in failed_phases)]
+    return next((f for f in map(classify, texts) if f is not Failure.OTHER), None)
+
+
+def outside_kill(ending: Ending) -> int:
+    """The signal by which something else ended the process, -1 if it vanished, else 0."""
+    if ending.how == "exception":
+        return signal.SIGINT if _STOP_EXCEPTION.search(ending.text) else 0
+    if ending.how == "vanished":
+        return _VANISHED
+    number = ending.signal or ending.code - 128
+    return number if number in (*_ASKED_TO_STOP, signal.SIGKILL) else 0
+
+
+def _failed_ns(state: RankState) -> int:
+    return state.failed_ns or (state.process.ending.time_ns if state.process.ending else 0)
+
+
+def _is_victim(state: RankState, ending: Ending) -> bool:
+    if failure_of(state) is not None:
+        return True
+    # torch's watchdog aborts a rank whose collective has timed out.
+    gave_up = ending.signal == signal.SIGABRT and ending.how == "signal"
+    return gave_up and any(wait.is_long for wait in state.holding_waits)
+
+
+def _is_sweep(job: Job, first: list[tuple[RankState, Ending]]) -> bool:
+    """Whether the job as a whole was ended, by its owner or a time limit."""
+    earliest = first[0][1]
+    way = outside_kill(earliest)
+    if first[0][0].process.header.origin != "trace":
+        return way in _ASKED_TO_STOP
+    was_hung = any(
+        wait.is_long and wait.call.issued_ns + SECOND < earliest.time_ns
+        for state in job.ranks.values()
+        for wait in state.holding_waits
+    )
+    if was_hung and way in _ASKED_TO_STOP:
+        return True
+
+    def ended_alike(state: RankState) -> bool:
+        ending = state.process.ending
+        if ending is None:  # its collector was killed with it
+            return state.process.last_seen_ns < earliest.time_ns - SECOND // 4 and was_hung
+        same_way = way in (outside_kill(ending), ending.signal) or outside_kill(ending) == _VANISHED
+        return same_way and abs(ending.time_ns - earliest.time_ns) < _TOGETHER_NS
+
+    present = [state for state in job.ranks.values() if not state.left_cleanly]
+    alike = {state for state in present if ended_alike(state)}
+    survivors = [state for state in present if state not in alike]
+    if len(alike) < 2:
+        return way in _ASKED_TO_STOP and not survivors
+    if was_hung:
+        return all(failure_of(state) is Failure.PEER_LOST for state in survivors)
+    if way in _ASKED_TO_STOP:
+        return len(first) > 1 or not survivors
+    # Without a parent's report all deaths look alike, but the later ones saw a peer go.
+    return not survivors and (way != _VANISHED or 2 * len(first) > len(alike))

@@ -1,0 +1,68 @@
+"""A cycle of waits, across groups or sends and receives."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pytracer.analysis.blame import Blame
+from pytracer.analysis.describe import sentence
+from pytracer.analysis.describe_waits import describe_chain, edges_of
+from pytracer.analysis.finding import Finding, Kind
+from pytracer.analysis.job import Job
+from pytracer.analysis.wait_graph import Blockage
+from pytracer.ranges import name_ranks
+
+_MOST_HOPS_SHOWN = 8
+
+
+def detect(job: Job) -> Iterator[Finding]:
+    cycle = job.wait_graph.cycle
+    # Ranks are saved at slightly different moments, so a busy job can show a cycle for an instant.
+    if not cycle or not any(blockage.is_long for blockage in cycle):
+        return
+    blame = _blame(cycle)
+    first = max(cycle, key=lambda blockage: len(blockage.waiters))
+    evidence = describe_chain(job, cycle)
+    if blame.culprits:
+        broke = name_ranks(blame.culprits)
+        evidence.append(sentence(f"{broke} entered these calls in another order than the rest."))
+    if all(blockage.is_message for blockage in cycle):
+        advice = (
+            "Let some ranks send first while their peers receive (even and odd ranks, say), "
+            "or post all of them before waiting, with batch_isend_irecv."
+        )
+    else:
+        advice = "Ranks that share several groups must enter them in the same order."
+    sure = all(b.is_long and not b.presumed for b in cycle)
+    yield Finding(
+        Kind.DEADLOCK,
+        "proven" if sure else "likely",
+        f"The waits form a cycle: {_hops(cycle)}.",
+        culprits=blame.culprits,
+        suspects=blame.suspects,
+        group=first.group.ref,
+        seq=first.seq or None,
+        evidence=tuple(evidence),
+        next_steps=(advice,),
+        waits=edges_of(job, job.wait_graph.behind(cycle)),
+    )
+
+
+def _hops(cycle: list[Blockage]) -> str:
+    names = [name_ranks(blockage.waiters, 4) for blockage in cycle]
+    if len(names) > _MOST_HOPS_SHOWN:
+        names[_MOST_HOPS_SHOWN - 2 : -1] = [f"({len(names) - _MOST_HOPS_SHOWN + 1} more)"]
+    return " -> ".join([*names, names[0]])
+
+
+def _blame(cycle: list[Blockage]) -> Blame:
+    """The common order is that of a collective in which most of its group waits."""
+    majorities = [b for b in cycle if not b.is_message and 2 * len(b.waiters) > b.group.size]
+    others = [blockage for blockage in cycle if blockage not in majorities]
+    if len(others) == 1 and majorities:
+        strays = set(others[0].waiters) & {rank for b in majorities for rank in b.awaited}
+        if all(len(strays) < len(blockage.waiters) for blockage in majorities):
+            return Blame(culprits=tuple(sorted(strays)))
+    if all(blockage.is_message for blockage in cycle):
+        return Blame()
+    return Blame(suspects=tuple(sorted({rank for blockage in cycle for rank in blockage.waiters})))

@@ -1,0 +1,78 @@
+"""Says what the evidence lacks, so that no gap is silent."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from pytracer.analysis.describe import plural, sentence, verb
+from pytracer.analysis.finding import Finding, Kind
+from pytracer.analysis.job import Job
+from pytracer.ranges import name_ranks
+
+_MOST_LINES = 8
+
+
+def detect(job: Job) -> Iterator[Finding]:
+    trace = job.trace
+    if trace.problems:
+        summary = f"{plural(len(trace.problems), 'file')} could not be read in full."
+        yield _warning(summary, evidence=trace.problems)
+    traced = [process for process in trace.processes if process.header.origin == "trace"]
+    if job.unseen_ranks and traced:
+        summary = f"{verb(job.unseen_ranks, 'has', 'have')} no trace here, which proves nothing."
+        yield _warning(sentence(summary), advice="Copy every node's traces into one directory.")
+    yield from _lost_records(job)
+    warnings: dict[str, list[int]] = defaultdict(list)
+    for process in traced:
+        for event in process.named("warning"):
+            ranks = warnings[str(event.data.get("text", ""))]
+            ranks += [] if process.rank is None else [process.rank]
+    for text, ranks in list(warnings.items())[:_MOST_LINES]:
+        yield _warning(f"While tracing {name_ranks(ranks) if ranks else 'the job'}: {text}.")
+    yield from _python_hook(job)
+    if trace.others:
+        listed = ", ".join(trace.others[-_MOST_LINES:])
+        yield _warning(
+            f"This is run {trace.name}. Also here: {listed}.",
+            advice="Choose another with --run ID.",
+        )
+
+
+def _lost_records(job: Job) -> Iterator[Finding]:
+    lost: dict[str, dict[int, int]] = defaultdict(lambda: defaultdict(int))
+    for rank, process in job.trace.ranks.items():
+        for event in process.named("lost"):
+            cause = str(event.data.get("cause", "the ring overran"))
+            lost[cause][rank] += int(event.data.get("records", 0))
+    for cause, counts in lost.items():
+        total = plural(sum(counts.values()), "record")
+        yield _warning(
+            sentence(f"{name_ranks(counts)} lost {total} because {cause}; those were not compared.")
+        )
+
+
+def _python_hook(job: Job) -> Iterator[Finding]:
+    hooks = {rank: process.last("hook") for rank, process in job.trace.ranks.items()}
+    slow = {
+        rank: hook for rank, hook in hooks.items() if hook and hook.data.get("kind") == "python"
+    }
+    if slow:
+        reason = next(iter(slow.values())).data.get("reason", "")
+        yield _warning(
+            sentence(
+                f"{name_ranks(slow)} used the Python hook, not the native one ({reason}). It is "
+                "slower, and does not see the end of calls that C++ waits on, such as DDP's."
+            ),
+            advice="pytracer doctor builds the native hook.",
+        )
+
+
+def _warning(summary: str, evidence: list[str] | None = None, advice: str = "") -> Finding:
+    return Finding(
+        Kind.WARNING,
+        "proven",
+        summary,
+        evidence=tuple(evidence or ()),
+        next_steps=(advice,) if advice else (),
+    )

@@ -1,0 +1,155 @@
+"""Ranks that issued different collectives at one position."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pytracer.analysis.blame import Blame, blame_minority
+from pytracer.analysis.describe import (
+    describe_data,
+    describe_group,
+    describe_options,
+    describe_origin,
+    sentence,
+    verb,
+)
+from pytracer.analysis.finding import Finding, Kind
+from pytracer.analysis.job import Job
+from pytracer.analysis.matching import differences
+from pytracer.analysis.mismatch_advice import advise
+from pytracer.analysis.shifts import explain_shift
+from pytracer.analysis.state import GroupState, Member
+from pytracer.ranges import name_ranks
+from pytracer.trace.calls import Call
+
+_POSITIONS_TRIED = 16
+_MOST_CAMPS_SHOWN = 5
+_MOST_GROUPS = 32
+
+
+@dataclass(slots=True)
+class Camp:
+    """The ranks that issued the same thing, and one of them to speak for all."""
+
+    ranks: list[int]
+    member: Member
+    call: Call
+
+
+def detect(job: Job) -> Iterator[Finding]:
+    clashing = [g for g in job.groups if any(member.clashes for member in g.members.values())]
+    clashing.sort(key=lambda group: min(member.issued_ns for member in group.members.values()))
+    for group in clashing[:_MOST_GROUPS]:
+        positions = sorted({seq for member in group.members.values() for seq in member.clashes})
+        for seq in positions[:_POSITIONS_TRIED]:
+            camps = _camps_at(job, group, seq)
+            if len(camps) > 1:
+                yield _finding(job, group, seq, camps)
+                break
+
+
+def _camps_at(job: Job, group: GroupState, seq: int) -> list[Camp]:
+    """Largest first."""
+    alike: dict[int | None, list[Member]] = defaultdict(list)
+    for member in group.members.values():
+        if member.has_call_at(seq):
+            alike[member.clashes.get(seq)].append(member)
+    camps: list[Camp] = []
+    for members in sorted(alike.values(), key=len, reverse=True):
+        call = job.collective_at(members[0], seq)
+        if call is None:
+            continue
+        ranks = [member.rank for member in members]
+        # A log that omits a field gives another signature, but no disagreement.
+        home = next((camp for camp in camps[:8] if not differences(camp.call, call)), None)
+        if home is None:
+            camps.append(Camp(ranks, members[0], call))
+        else:
+            home.ranks += ranks
+    return sorted(camps, key=lambda camp: -len(camp.ranks))
+
+
+def _finding(job: Job, group: GroupState, seq: int, camps: list[Camp]) -> Finding:
+    blame = blame_minority([camp.ranks for camp in camps], group.size, group.all_seen)
+    usual, odd = camps[:2]
+    fields = differences(usual.call, odd.call)
+    shown = camps[:_MOST_CAMPS_SHOWN]
+    step = job.step_of(odd.member.process, odd.call)
+    evidence = [
+        *_agreement(camps, seq, step),
+        *(line for camp in reversed(shown[:3]) for line in _origin(camp)),
+        *explain_shift(job, odd.member, usual.member, seq),
+        *_limits(group, camps, blame),
+    ]
+    table = [_row(job, group, camp) for camp in shown]
+    if rest := [rank for camp in camps[_MOST_CAMPS_SHOWN:] for rank in camp.ranks]:
+        table.append((name_ranks(rest), "other calls"))
+    stacks = [camp.member.process.stack(camp.call.site) for camp in (usual, odd)]
+    return Finding(
+        Kind.MISMATCH,
+        "proven",
+        _summary(group, seq, fields, camps, blame),
+        culprits=blame.culprits,
+        suspects=blame.suspects,
+        group=group.ref,
+        seq=seq,
+        evidence=tuple(evidence),
+        next_steps=advise(fields, usual.call.op, stacks, step),
+        table=tuple(table),
+        began_ns=min(camp.call.issued_ns for camp in shown),
+    )
+
+
+def _summary(
+    group: GroupState, seq: int, fields: list[str], camps: list[Camp], blame: Blame
+) -> str:
+    where = f"collective #{seq} of {describe_group(group)}"
+    usual, odd = camps[:2]
+    what = f"a different {' and '.join(fields)}"
+    if fields == ["op"] and len(camps) == 2:
+        return sentence(
+            f"{name_ranks(odd.ranks)} issued {odd.call.op} at {where}, "
+            f"where {name_ranks(usual.ranks)} issued {usual.call.op}."
+        )
+    minority = blame.culprits or odd.ranks
+    return sentence(
+        f"{name_ranks(minority)} used {what} from {name_ranks(usual.ranks)} at {where}."
+    )
+
+
+def _row(job: Job, group: GroupState, camp: Camp) -> tuple[str, ...]:
+    process, call = camp.member.process, camp.call
+    ranks = name_ranks(camp.ranks)
+    if len(camp.ranks) == 1 and process.header.host and job.spans_hosts:
+        ranks += f" ({process.header.host})"
+    label = process.label(call.label)
+    return ranks, str(call.op), describe_data(call), describe_options(group, call), label
+
+
+def _agreement(camps: list[Camp], seq: int, step: int | None) -> Iterator[str]:
+    in_step = f" This is step {step}." if step else ""
+    if seq == 1:
+        yield f"This is the group's first collective.{in_step}"
+    elif all(camp.member.spans[0][0] == 1 and camp.member.spans[0][1] >= seq for camp in camps):
+        yield f"The ranks agreed up to #{seq - 1}.{in_step}"
+    else:
+        yield f"Not every earlier call is on record, so they may have diverged sooner.{in_step}"
+
+
+def _origin(camp: Camp) -> Iterator[str]:
+    process = camp.member.process
+    if origin := describe_origin(process, camp.call):
+        how = "came from" if camp.call.site else "is in"
+        yield f"Rank {camp.member.rank} {how} {origin}"
+
+
+def _limits(group: GroupState, camps: list[Camp], blame: Blame) -> Iterator[str]:
+    voters = {rank for camp in camps for rank in camp.ranks}
+    if silent := [rank for rank in group.ranks if rank not in voters]:
+        yield sentence(f"{verb(silent, 'has', 'have')} no call on record at this position.")
+    if not blame.culprits:
+        tie = len(camps[0].ranks) == len(camps[1].ranks)
+        why = "Neither side is a majority" if tie else "Too few ranks are on record"
+        yield f"{why}, so the evidence does not show which is wrong."

@@ -1,0 +1,125 @@
+"""Ranks that others wait for, through any number of groups, and that wait for nobody."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pytracer.analysis.describe import (
+    describe_ending,
+    describe_origin,
+    describe_position,
+    duration,
+    first_line,
+    sentence,
+    verb,
+    who,
+)
+from pytracer.analysis.describe_waits import describe_chain, edges_of, position_of, typical_wait
+from pytracer.analysis.finding import Confidence, Finding, Kind
+from pytracer.analysis.job import Job
+from pytracer.analysis.shifts import hidden_position
+from pytracer.analysis.state import RankState
+from pytracer.analysis.wait_graph import Blockage
+from pytracer.ranges import name_ranks
+from pytracer.trace.vocabulary import Flag
+
+_MOST_RANKS_DESCRIBED = 2
+
+
+def detect(job: Job) -> Iterator[Finding]:
+    graph = job.wait_graph
+    # A rank inside new_group waits for its peers too, though not in a collective.
+    roots = [rank for rank in graph.roots if not job.ranks[rank].in_setup]
+    if not any(blockage.is_long for blockage in graph.stalled):
+        # Nobody has waited long: the others may be on their way, but not a rank that has left.
+        roots = [rank for rank in roots if job.ranks[rank].left_cleanly]
+    if not roots:
+        return
+    certain = [rank for rank in roots if not all(b.any_source for b in graph.roots[rank])]
+    direct = list(dict.fromkeys(b for rank in certain or roots for b in graph.roots[rank]))
+    first = max(direct, key=lambda blockage: (blockage.is_long, len(blockage.waiters)))
+    chain = graph.behind([first, *direct])
+    named = certain or roots
+    states = [job.ranks[rank] for rank in named]
+    yield Finding(
+        Kind.MISSING_RANK,
+        _confidence(first, states) if certain else "possible",
+        _summary(job, first, states),
+        culprits=tuple(certain),
+        suspects=() if certain else tuple(roots),
+        group=first.group.ref,
+        seq=first.seq or None,
+        evidence=(
+            *(line for state in states[:_MOST_RANKS_DESCRIBED] for line in whereabouts(job, state)),
+            *describe_chain(job, chain),
+            *_skip_or_extra(job, first, states),
+        ),
+        next_steps=tuple(_advice(job, first, states)),
+        waits=edges_of(job, chain),
+    )
+
+
+def _confidence(blockage: Blockage, states: list[RankState]) -> Confidence:
+    if all(state.left_cleanly for state in states):
+        return "proven"
+    traced = all(state.process.header.origin == "trace" for state in states)
+    return "proven" if blockage.timed_out and traced else "likely"
+
+
+def _summary(job: Job, blockage: Blockage, states: list[RankState]) -> str:
+    ranks, position = [state.rank for state in states], position_of(job, blockage)
+    waiting = verb(blockage.waiters, "waits", "wait")
+    if blockage.is_message:
+        missed = f"never answered rank {blockage.waiters[0]}'s {position}"
+    else:
+        missed = f"never issued {position}, in which {waiting}"
+    if set(ranks) <= set(blockage.late):
+        missed = f"reached {position} only after {name_ranks(blockage.waiters)} had timed out"
+    left = "left cleanly and " if all(state.left_cleanly for state in states) else ""
+    return sentence(f"{name_ranks(ranks)} {left}{missed}.")
+
+
+def whereabouts(job: Job, state: RankState) -> Iterator[str]:
+    """What a rank that is not waiting last did, and what became of it."""
+    process, ending = state.process, state.process.ending
+    subject = sentence(who(process))
+    for event in process.named("position")[-1:]:
+        if quote := event.data.get("quote"):
+            yield f"{subject} is in {quote}"
+    call = job.last_call(process)
+    group = call and job.group_of(state.rank, call)
+    if call and group:
+        quiet = state.idle_ns and not state.left_cleanly and not state.waits
+        since = f", then made no call for {duration(state.idle_ns)}" if quiet else ""
+        yield f"{subject} last issued {describe_position(group, call)}{since}."
+        if origin := describe_origin(process, call):
+            yield f"  at {origin}"
+    elif process.header.origin == "trace":
+        yield f"{subject} made no collective call."
+    if ending:
+        yield f"Rank {state.rank} then {describe_ending(ending)}."
+    elif state.left_cleanly:
+        yield f"Rank {state.rank} then called destroy_process_group."
+    if ending and ending.clean and (raised := process.last("exception")):
+        yield f"On its way out it was handling {first_line(str(raised.data.get('text', '')))}"
+
+
+def _skip_or_extra(job: Job, blockage: Blockage, states: list[RankState]) -> Iterator[str]:
+    if blockage.is_message or not all(state.left_cleanly for state in states):
+        return
+    if len(blockage.waiters) < len(blockage.absent):
+        yield f"Only {name_ranks(blockage.waiters)} made this call, so it may be an extra call."
+    else:
+        yield sentence(f"{name_ranks(blockage.absent)} skipped a call, or left a loop early.")
+    yield from hidden_position(job, blockage.group.members[blockage.waiters[0]], blockage.seq)
+
+
+def _advice(job: Job, blockage: Blockage, states: list[RankState]) -> Iterator[str]:
+    ranks = name_ranks(state.rank for state in states)
+    if not all(state.left_cleanly for state in states):
+        yield f"See where {ranks} is while it hangs: pytracer snapshot, on that host."
+        yield "If it is only slow (loading, saving, compiling), raise the group's timeout."
+    elif job.call_of(typical_wait(blockage)).has(Flag.IN_BACKWARD):
+        yield f"The data ran out early on {ranks}. Even out the batches, or use DDP's join()."
+    else:
+        yield "Make every rank issue this call: look for a branch or a loop count that differs."

@@ -1,0 +1,105 @@
+"""The rank that crashed, raised or was killed first."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Iterator
+
+from pytracer.analysis.deaths import failure_of, first_deaths, outside_kill
+from pytracer.analysis.describe import (
+    describe_ending,
+    describe_origin,
+    describe_position,
+    describe_stack,
+    sentence,
+    who,
+)
+from pytracer.analysis.describe_waits import edges_of
+from pytracer.analysis.finding import Finding, Kind
+from pytracer.analysis.job import Job
+from pytracer.analysis.state import RankState
+from pytracer.ranges import name_ranks
+from pytracer.trace.process import Ending
+
+
+def detect(job: Job) -> Iterator[Finding]:
+    deaths = first_deaths(job)
+    if not deaths:
+        return
+    state, ending = deaths[0]
+    alike = sorted(s.rank for s, e in deaths if _manner(e) == _manner(ending))
+    subject = who(state.process) if len(alike) == 1 else name_ranks(alike)
+    graph = job.wait_graph
+    held = [b for b in graph.blockages if state.rank in b.absent or state.rank in b.waiters]
+    # On gloo it is often the innocent side of a size mismatch that aborts.
+    maybe_victim = ending.signal == signal.SIGABRT and any(not b.fully_seen for b in held)
+    yield Finding(
+        Kind.RANK_DIED,
+        "possible" if maybe_victim else "likely" if ending.how == "vanished" else "proven",
+        sentence(
+            f"{subject} died first: {'it' if len(alike) == 1 else 'each'} {describe_ending(ending)}"
+        ).rstrip(".")
+        + ".",
+        culprits=() if maybe_victim else tuple(alike),
+        suspects=tuple(alike) if maybe_victim else (),
+        group=held[0].group.ref if held else None,
+        seq=held[0].seq or None if held else None,
+        evidence=(*_last_moments(job, state, ending), *_aftermath(job, set(alike))),
+        next_steps=(_advice(state, ending),),
+        waits=edges_of(job, [blockage for blockage in held if blockage.awaited]),
+        began_ns=ending.time_ns,
+    )
+
+
+def _manner(ending: Ending) -> tuple[object, ...]:
+    return (ending.how, ending.text.partition(":")[0] if ending.text else ending.code)
+
+
+def _last_moments(job: Job, state: RankState, ending: Ending) -> Iterator[str]:
+    if ending.quote:
+        yield ending.quote
+    if stack := describe_stack(ending.stack):
+        yield f"Rank {state.rank} raised at {stack}"
+    call = job.last_call(state.process)
+    group = call and job.group_of(state.rank, call)
+    if call and group:
+        how = (
+            "was inside"
+            if any(w.call.call == call.call for w in state.holding_waits)
+            else "last issued"
+        )
+        yield f"Rank {state.rank} {how} {describe_position(group, call)}."
+        if origin := describe_origin(state.process, call):
+            yield f"  at {origin}"
+
+
+def _aftermath(job: Job, first: set[int]) -> Iterator[str]:
+    fates: dict[str, list[int]] = {}
+    for state in (state for state in job.ranks.values() if state.rank not in first):
+        ending, failure = state.process.ending, failure_of(state)
+        if failure:
+            fates.setdefault(failure.value.replace("its ", "the "), []).append(state.rank)
+        elif ending and not state.left_cleanly:
+            fate = "got the launcher's signal" if outside_kill(ending) > 0 else "ended too"
+            fates.setdefault(fate, []).append(state.rank)
+    if fates:
+        parts = "; ".join(f"{name_ranks(ranks)} {fate}" for fate, ranks in fates.items())
+        yield f"Consequences: {parts}."
+
+
+def _advice(state: RankState, ending: Ending) -> str:
+    host = state.process.header.host or "its host"
+    if ending.how == "exception":
+        if "out of memory" in ending.text.lower():
+            return "Lower the batch size or the sequence length, or shard or checkpoint the model."
+        return "Fix that exception. What the other ranks printed follows from it."
+    if outside_kill(ending) in (signal.SIGKILL, -1):
+        return (
+            f"That is usually the out-of-memory killer: check `dmesg -T` on {host}, and the "
+            "job's memory limit."
+        )
+    if outside_kill(ending):
+        return f"Find what signalled it on {host}: pre-emption, a time limit or a person."
+    if ending.how == "signal":
+        return f"Read rank {state.rank}'s stderr. PYTHONFAULTHANDLER=1 prints the crashing line."
+    return f"Read the end of rank {state.rank}'s output for why it exited."

@@ -1,0 +1,44 @@
+"""A call that every member entered alike, and that does not finish."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pytracer.analysis.describe import first_line, sentence
+from pytracer.analysis.describe_waits import describe_chain, edges_of, position_of
+from pytracer.analysis.finding import Finding, Kind
+from pytracer.analysis.job import Job
+from pytracer.analysis.wait_graph import Blockage
+from pytracer.ranges import name_ranks
+
+
+def detect(job: Job) -> Iterator[Finding]:
+    graph = job.wait_graph
+    stuck = [b for b in graph.stalled if b.is_long and b.fully_seen and not b.awaited]
+    if not stuck:
+        return
+    first = min(stuck, key=lambda blockage: min(wait.call.issued_ns for wait in blockage.waits))
+    chain = graph.behind([first])
+    everyone = first.is_message or len(first.waiters) == first.group.size
+    outcome = "none finished it" if everyone else f"{name_ranks(first.waiters)} did not finish it"
+    entered = "both sides" if first.is_message else f"all {first.group.size} ranks"
+    yield Finding(
+        Kind.STUCK_COLLECTIVE,
+        "proven" if first.timed_out and everyone else "likely",
+        sentence(f"{entered} entered {position_of(job, first)} alike, and {outcome}."),
+        group=first.group.ref,
+        seq=first.seq or None,
+        evidence=(*describe_chain(job, chain), *_errors(job, first)),
+        next_steps=(
+            "The calls agree, so look below them: a stopped process, a link, a firewall, a device.",
+            "While it hangs, run pytracer snapshot on each host. For NCCL, set NCCL_DEBUG=INFO.",
+        ),
+        waits=edges_of(job, chain),
+    )
+
+
+def _errors(job: Job, blockage: Blockage) -> Iterator[str]:
+    for wait in [wait for wait in blockage.waits if wait.failure][:1]:
+        process = job.ranks[wait.rank].process
+        if process.header.origin == "trace" and (text := process.error_text(wait.call.call)):
+            yield f"Rank {wait.rank} got: {first_line(text)}"

@@ -1,0 +1,95 @@
+"""An aligned trace: what every detector reads."""
+
+from __future__ import annotations
+
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from pytracer.analysis.align import Aligner
+from pytracer.analysis.presumed import add_presumed_waits
+from pytracer.analysis.state import GroupState, Member, Wait
+from pytracer.analysis.wait_graph import WaitGraph
+from pytracer.trace.calls import Call, Calls, Column
+from pytracer.trace.process import Process
+from pytracer.trace.trace import Trace
+from pytracer.trace.vocabulary import Flag, Op
+
+
+class Job:
+    def __init__(self, trace: Trace, baseline: Trace | None = None):
+        self.trace = trace
+        self.baseline = baseline  # a good run to compare with
+        aligner = Aligner()
+        for rank, process in trace.ranks.items():
+            aligner.add(rank, process)
+        self.ranks = aligner.ranks
+        self.groups = list(aligner.groups.values())
+        self._groups_by_key = aligner.groups
+        add_presumed_waits(self.groups, self.ranks)
+        self.calls_of = lru_cache(maxsize=8)(Process.calls)
+
+    @cached_property
+    def wait_graph(self) -> WaitGraph:
+        return WaitGraph(self.ranks)
+
+    @cached_property
+    def unseen_ranks(self) -> list[int]:
+        """Those that the world has and the evidence lacks."""
+        return [
+            rank for rank in range(min(self.trace.world_size, 1 << 22)) if rank not in self.ranks
+        ]
+
+    @cached_property
+    def spans_hosts(self) -> bool:
+        return len({process.header.host for process in self.trace.processes} - {""}) > 1
+
+    def group_of(self, rank: int, call: Call) -> GroupState | None:
+        group = self.ranks[rank].process.groups.get(call.group)
+        return self._groups_by_key[group.key] if group else None
+
+    def collectives_of(self, member: Member) -> Calls:
+        """Reads the member's file again, so it is for the few ranks that a report speaks of."""
+        calls = self.calls_of(member.process)
+        return calls.take(self._matched(calls, member) & (calls["op"] <= Op.COALESCED))
+
+    def collective_at(self, member: Member, seq: int) -> Call | None:
+        calls = self.calls_of(member.process)
+        wanted = self._matched(calls, member) & (calls["op"] <= Op.COALESCED)
+        rows = np.flatnonzero(wanted & (calls["seq"] == seq))
+        return calls.row(int(rows[0])) if len(rows) else None
+
+    def call_by_id(self, process: Process, id_: int) -> Call:
+        calls = self.calls_of(process)
+        return calls.row(int(np.flatnonzero(calls["call"] == id_)[0]))
+
+    def last_call(self, process: Process) -> Call | None:
+        calls = self.calls_of(process)
+        rows = np.flatnonzero((calls["op"] <= Op.RECV) & (calls["parent"] == 0))
+        return calls.row(int(rows[-1])) if len(rows) else None
+
+    def call_of(self, wait: Wait) -> Call:
+        """The whole call, also for a wait that is only presumed."""
+        sought, member = wait.call, wait.group.members[wait.rank]
+        if not wait.presumed:
+            return sought
+        if not sought.op.is_point_to_point:
+            return self.collective_at(member, sought.seq) or sought
+        calls = self.calls_of(member.process)
+        same = self._matched(calls, member)
+        for name in ("op", "peer", "tag", "seq"):
+            same &= calls[name] == getattr(sought, name)
+        return calls.row(int(np.argmax(same))) if same.any() else sought
+
+    def step_of(self, process: Process, call: Call) -> int | None:
+        """The training step that a call belongs to, from 1, if the process marks steps."""
+        calls = self.calls_of(process)
+        steps = calls["op"] == Op.STEP
+        if not steps.any():
+            return None
+        return int(calls["seq"][steps & (calls["call"] < call.call)].max(initial=0)) + 1
+
+    @staticmethod
+    def _matched(calls: Calls, member: Member) -> Column:
+        held = (calls["parent"] == 0) & (calls["flags"] & Flag.REJECTED.value == 0)
+        return np.asarray(held & (calls["group"] == member.group_id))

@@ -1,0 +1,85 @@
+"""What must agree between ranks for a collective to work, and nothing more."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pytracer.trace.calls import Call, Calls, Column
+from pytracer.trace.vocabulary import NO_PEER, UNKNOWN_COUNT, Dtype, Op, ReduceOp
+
+# The count that is the same on every rank. Gather and scatter hold the whole only on the root,
+# and all_to_all agrees only pair by pair.
+_BY_INPUT = (Op.ALL_REDUCE, Op.BROADCAST, Op.REDUCE, Op.REDUCE_SCATTER, Op.GATHER)
+_BY_OUTPUT = (Op.ALL_GATHER, Op.SCATTER)
+_WITH_SHARES = (Op.ALL_GATHER, Op.REDUCE_SCATTER)
+
+_USES_INPUT = np.array([op in _BY_INPUT for op in Op], np.int64)
+_USES_OUTPUT = np.array([op in _BY_OUTPUT for op in Op], np.int64)
+_HAS_SHARES = np.array([op in _WITH_SHARES for op in Op])
+_ODD = [np.int64(n) for n in (0x2545F4914F6CDD1D, 0x5851F42D4C957F2D, 0x369DEA0F31A53F85)]
+
+
+def signatures(calls: Calls) -> Column:
+    """A number per call. Calls with equal numbers agree; `differences` decides for the rest."""
+    op = calls["op"].astype(np.intp)
+    count = calls["count_in"] * _USES_INPUT[op] + calls["count_out"] * _USES_OUTPUT[op]
+    codes = (op << 16) | (calls["dtype"].astype(np.intp) << 8) | calls["reduce_op"]
+    result = count * _ODD[0] + (codes | calls["peer"].astype(np.int64) << 32) * _ODD[1]
+    result += calls["label"] * _ODD[2]
+    if calls.splits is not None:
+        rows = np.flatnonzero(_HAS_SHARES[op] & (calls.splits.ends > calls.splits.starts))
+        result[rows] += [hash(calls.row(row).splits) for row in rows.tolist()]
+    return np.asarray(result)
+
+
+def agreed_count(call: Call) -> int:
+    if call.op in _BY_INPUT:
+        return call.count_in
+    return call.count_out if call.op in _BY_OUTPUT else UNKNOWN_COUNT
+
+
+def differences(a: Call, b: Call) -> list[str]:
+    """The fields in which two collectives clash. What either does not know is no clash."""
+    if a.op != b.op:
+        vague = {a.op, b.op} & {Op.UNKNOWN, Op.COALESCED}
+        return [] if vague else ["op"]
+    fields = {
+        "parameter": (a.label, b.label, 0),
+        "size": (agreed_count(a), agreed_count(b), UNKNOWN_COUNT),
+        "dtype": (a.dtype, b.dtype, Dtype.UNKNOWN),
+        "reduce op": (a.reduce_op, b.reduce_op, ReduceOp.NONE),
+        "root": (a.peer, b.peer, NO_PEER),
+    }
+    found = [name for name, (x, y, unknown) in fields.items() if unknown not in (x, y) and x != y]
+    if a.op in _WITH_SHARES and a.splits != b.splits and "size" not in found:
+        found.append("split")
+    return found
+
+
+def exchange_balance(calls: Calls, index: int, size: int) -> Column:
+    """For each all_to_all of one member: numbers that sum to 0 over all members if splits agree.
+
+    Each count is weighted by its sender and receiver, added by the one and taken by the other.
+    """
+    members = np.arange(1, size + 1, dtype=np.int64)
+    as_sender, as_receiver = _scramble(members), _scramble(-members)
+    sent_weights, received_weights = as_receiver * as_sender[index], as_sender * as_receiver[index]
+    balance = calls["count_in"] // size * sent_weights.sum()
+    balance -= calls["count_out"] // size * received_weights.sum()
+    if calls.splits is not None:
+        rows = np.flatnonzero(calls.splits.ends - calls.splits.starts == 2 * size)
+        counts = calls.splits.values[calls.splits.starts[rows, None] + np.arange(2 * size)]
+        balance[rows] = counts @ np.concatenate([sent_weights, -received_weights])
+    return np.asarray(balance)
+
+
+def exchange_counts(call: Call, size: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """What an all_to_all sends to each member, and what it expects from each."""
+    if len(call.splits) == 2 * size:
+        return call.splits[:size], call.splits[size:]
+    return (call.count_in // size,) * size, (call.count_out // size,) * size
+
+
+def _scramble(values: Column) -> Column:
+    values = values * _ODD[0]
+    return np.asarray((values ^ (values >> 29)) * _ODD[1] | 1)

@@ -1,0 +1,103 @@
+"""The verdict when no detector has found a fault: healthy, or what would settle it."""
+
+from __future__ import annotations
+
+from pytracer.analysis.deaths import failure_of
+from pytracer.analysis.describe import describe_ending, duration, plural, sentence, verb
+from pytracer.analysis.describe_waits import describe_chain, edges_of, position_of
+from pytracer.analysis.finding import Finding, Kind
+from pytracer.analysis.job import Job
+from pytracer.analysis.state import SECOND, RankState
+from pytracer.ranges import name_ranks
+
+TRACE_NEXT_TIME = "Trace the next run, on every node: pytracer run -- COMMAND"
+_QUIET_NS = 30 * SECOND
+_MOST_SUSPECTS = 4
+
+
+def verdict_without_fault(job: Job) -> Finding:
+    states = list(job.ranks.values())
+    if job.wait_graph.stalled:
+        return _unexplained_wait(job)
+    if not any(state.process.header.origin in ("trace", "dump") for state in states):
+        return _inconclusive("No rank's collectives are on record.", TRACE_NEXT_TIME)
+    unclean = [state for state in states if not state.left_cleanly]
+    if ended := [state for state in unclean if state.process.ending]:
+        return _ended_from_outside(job, ended)
+    if starting := [state.rank for state in unclean if state.in_setup]:
+        summary = f"{verb(starting, 'is', 'are')} still setting up a process group."
+        return _inconclusive(
+            sentence(summary), "If that lasts, run pytracer snapshot on each host."
+        )
+    if unclean and min(state.idle_ns for state in unclean) > _QUIET_NS:
+        return _quiet(unclean)
+    if any(state.process.cut_off for state in unclean) and len(unclean) == len(states):
+        return _inconclusive(
+            "The calls on record agree, but the traces are cut off.", TRACE_NEXT_TIME
+        )
+    calls = plural(sum(state.calls for state in states), "call")
+    how = "had not ended when the evidence stops" if unclean else "ended cleanly"
+    return Finding(
+        Kind.HEALTHY,
+        "likely" if unclean or job.unseen_ranks or job.trace.problems else "proven",
+        f"The {calls} of {plural(len(states), 'rank')} agree, and the job {how}.",
+    )
+
+
+def _inconclusive(summary: str, advice: str, evidence: tuple[str, ...] = ()) -> Finding:
+    return Finding(Kind.INCONCLUSIVE, "possible", summary, evidence=evidence, next_steps=(advice,))
+
+
+def _unexplained_wait(job: Job) -> Finding:
+    stalled = job.wait_graph.stalled
+    first = next((blockage for blockage in stalled if not blockage.awaited), stalled[0])
+    summary = f"{verb(first.waiters, 'is', 'are')} held in {position_of(job, first)}"
+    traced = all(job.ranks[rank].process.header.origin == "trace" for rank in first.waiters)
+    advice = "While it hangs, run pytracer snapshot on each host." if traced else TRACE_NEXT_TIME
+    if first.unknown:
+        summary += f", and nothing shows what {name_ranks(first.unknown)} did"
+        if traced:
+            advice = f"Add the whole trace of {name_ranks(first.unknown)}; that would settle it."
+    elif starting := [rank for rank in first.absent if job.ranks[rank].in_setup]:
+        summary += f", while {verb(starting, 'is', 'are')} still setting up a process group"
+    else:
+        summary += ", and the evidence does not show why"
+    chain = job.wait_graph.behind([first, *stalled])
+    few = traced and len(first.unknown) <= _MOST_SUSPECTS
+    return Finding(
+        Kind.INCONCLUSIVE,
+        "possible",
+        sentence(f"{summary}."),
+        suspects=tuple(first.unknown) if few else (),
+        group=first.group.ref,
+        seq=first.seq or None,
+        evidence=tuple(describe_chain(job, chain)),
+        next_steps=(advice,),
+        waits=edges_of(job, chain),
+    )
+
+
+def _ended_from_outside(job: Job, ended: list[RankState]) -> Finding:
+    fates: dict[str, list[int]] = {}
+    for state in ended:
+        if ending := state.process.ending:
+            fates.setdefault(describe_ending(ending), []).append(state.rank)
+    evidence = tuple(f"{sentence(name_ranks(r))}: {fate}" for fate, r in list(fates.items())[:4])
+    if all(failure_of(state) for state in ended):
+        summary = "Ranks failed because of a peer, but the evidence does not show which."
+        return _inconclusive(summary, "Add the other nodes' traces and the job's log.", evidence)
+    idle = min(state.idle_ns for state in ended)
+    quiet = f", {duration(idle)} after its last collective" if idle >= SECOND else ""
+    summary = f"The job was ended from outside{quiet}. The calls on record agree."
+    return _inconclusive(
+        summary, "Look in the scheduler's log for a limit or a pre-emption.", evidence
+    )
+
+
+def _quiet(states: list[RankState]) -> Finding:
+    idle = duration(min(state.idle_ns for state in states))
+    summary = f"No rank has made a call for {idle}, and the calls on record agree."
+    if any(state.completion_unknown for state in states):
+        evidence = ("Whether the last calls finished on the device is not on record.",)
+        return _inconclusive(summary, "Run again with PYTRACER_DEVICE_TIMING=1.", evidence)
+    return _inconclusive(summary, "Run pytracer snapshot on each host to see where they are.")

@@ -1,0 +1,55 @@
+"""Waits that no record shows, as on an accelerator without device timing.
+
+A call cannot have finished while a peer has not issued it, so a rank that has since gone quiet
+is presumed to wait in it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from pytracer.analysis.state import GroupState, Member, RankState, Wait
+from pytracer.trace.calls import Call
+from pytracer.trace.vocabulary import Flag, Op
+
+
+def add_presumed_waits(groups: Iterable[GroupState], ranks: dict[int, RankState]) -> None:
+    for group in groups:
+        if not group.group.aligned:
+            continue
+        behind = min((m.issued for m in group.members.values() if m.exact), default=None)
+        for member in group.members.values():
+            state = ranks[member.rank]
+            if not _may_wait_unseen(state, group) or member.process.header.origin != "trace":
+                continue
+            calls = list(_unanswered_messages(group, member))
+            if behind is not None and member.issued > max(behind, member.finished):
+                calls.append(Call(seq=max(behind, member.finished) + 1, group=member.group_id))
+            state.waits += [_presume(state, group, call) for call in calls[:4]]
+
+
+def _may_wait_unseen(state: RankState, group: GroupState) -> bool:
+    seen = any(wait.group is group for wait in state.waits)
+    failed_unseen = state.process.last("exception") is not None
+    return state.completion_unknown and not seen and (failed_unseen or not state.left_cleanly)
+
+
+def _unanswered_messages(group: GroupState, member: Member) -> Iterator[Call]:
+    for (op, peer, tag), seq in member.messages.items():
+        rank = group.rank_at(peer)
+        other = None if rank is None else group.members.get(rank)
+        if other is not None and other.exact and member.index is not None:
+            answered = other.messages.get((counterpart(op), member.index, tag), 0)
+            if answered < seq:
+                yield Call(seq=answered + 1, op=op, peer=peer, tag=tag, group=member.group_id)
+
+
+def counterpart(op: Op) -> Op:
+    return Op.RECV if op == Op.SEND else Op.SEND
+
+
+def _presume(state: RankState, group: GroupState, call: Call) -> Wait:
+    """The call holds only its position. `Job.call_of` fetches the rest for those reported."""
+    idle = state.idle_ns
+    graphs = state.flags_seen & Flag.CAPTURED.value  # replays are silent, so quiet proves nothing
+    return Wait(state.rank, group, call, False, True, idle, state.is_long(idle) and not graphs)

@@ -1,0 +1,240 @@
+"""Who waits for whom. Ranks that wait in the same call share one node, so it stays small."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from pytracer.analysis.failures import Failure
+from pytracer.analysis.presumed import counterpart
+from pytracer.analysis.state import SECOND, GroupState, Member, RankState, Wait
+from pytracer.trace.vocabulary import NO_PEER
+
+
+@dataclass(eq=False)
+class Blockage:
+    """One collective, send or receive that holds ranks up."""
+
+    group: GroupState
+    waits: list[Wait]
+    absent: list[int] = field(default_factory=list)  # shown not to have come, or come too late
+    late: list[int] = field(default_factory=list)  # came only after the others had given up
+    unstarted: list[int] = field(default_factory=list)  # queued it, but the device is not there
+    unknown: list[int] = field(default_factory=list)  # no evidence either way
+    any_source: bool = False  # any one of the absent would do
+
+    @property
+    def seq(self) -> int:
+        return self.waits[0].call.seq
+
+    @property
+    def is_message(self) -> bool:
+        return self.waits[0].call.op.is_point_to_point
+
+    @cached_property
+    def waiters(self) -> list[int]:
+        return sorted({wait.rank for wait in self.waits} - {*self.late, *self.unstarted})
+
+    @property
+    def awaited(self) -> list[int]:
+        return self.absent + self.unstarted
+
+    @property
+    def timed_out(self) -> bool:
+        return any(wait.failure is Failure.TIMEOUT for wait in self.waits)
+
+    @property
+    def failed(self) -> bool:
+        return any(wait.failure is not None for wait in self.waits)
+
+    @property
+    def is_long(self) -> bool:
+        return any(wait.is_long for wait in self.waits)
+
+    @property
+    def presumed(self) -> bool:
+        return all(wait.presumed for wait in self.waits)
+
+    @property
+    def fully_seen(self) -> bool:
+        return not self.unknown and (self.is_message or self.group.all_seen)
+
+
+class WaitGraph:
+    def __init__(self, ranks: dict[int, RankState]):
+        self._ranks = ranks
+        by_call: dict[tuple[object, ...], list[Wait]] = defaultdict(list)
+        for wait in (wait for state in ranks.values() for wait in _oldest_per_group(state)):
+            own = (wait.rank, id(wait)) if wait.call.op.is_point_to_point else ()
+            by_call[(wait.group, wait.call.seq, *own)].append(wait)
+        found = [self._explain(Blockage(waits[0].group, waits)) for waits in by_call.values()]
+        self.blockages = sorted((b for b in found if b.waiters), key=lambda b: b.seq)
+        self.held_by: dict[int, list[Blockage]] = defaultdict(list)
+        for blockage in self.blockages:
+            for rank in blockage.waiters:
+                self.held_by[rank].append(blockage)
+
+    @cached_property
+    def stalled(self) -> list[Blockage]:
+        """Those that are more than a running job's ordinary waits, and all that they wait on."""
+        pending = [b for b in self.blockages if b.is_long or b.failed or self._is_hopeless(b)]
+        reached = set(pending)
+        visited: set[int] = set()
+        while pending:
+            ranks = set(pending.pop().awaited) - visited
+            visited |= ranks
+            onward = {b for rank in ranks for b in self.held_by.get(rank, ())} - reached
+            reached |= onward
+            pending += onward
+        return [blockage for blockage in self.blockages if blockage in reached]
+
+    @cached_property
+    def roots(self) -> dict[int, list[Blockage]]:
+        """Ranks that are waited for and wait for nobody, with where each is awaited."""
+        roots: dict[int, list[Blockage]] = defaultdict(list)
+        for blockage in self.stalled:
+            for rank in blockage.absent:
+                if rank not in self.held_by:
+                    roots[rank].append(blockage)
+        return dict(sorted(roots.items()))
+
+    @cached_property
+    def cycle(self) -> list[Blockage]:
+        """Blockages that wait on each other in turn, or nothing."""
+        stuck = self._never_released()
+        path: dict[Blockage, None] = {}
+        current = next((blockage for blockage in self.stalled if blockage in stuck), None)
+        while current is not None and current not in path:
+            path[current] = None
+            onward = (b for rank in current.awaited for b in self.held_by.get(rank, ()))
+            current = next(blockage for blockage in onward if blockage in stuck)
+        walked = list(path)
+        return [] if current is None else walked[walked.index(current) :]
+
+    def behind(self, blockages: list[Blockage]) -> list[Blockage]:
+        """The given blockages, then those that wait on their waiters, and so on."""
+        awaited_in: dict[int, list[Blockage]] = defaultdict(list)
+        for blockage in self.stalled:
+            for rank in blockage.awaited:
+                awaited_in[rank].append(blockage)
+        chain = list(dict.fromkeys(blockages))
+        seen = set(chain)
+        for blockage in chain:
+            for onward in (b for rank in blockage.waiters for b in awaited_in.pop(rank, ())):
+                if onward not in seen:
+                    seen.add(onward)
+                    chain.append(onward)
+        return chain
+
+    def _never_released(self) -> set[Blockage]:
+        """What would still be held if every rank that is free to move did so."""
+        holds = {rank: len(blockages) for rank, blockages in self.held_by.items()}
+        awaited_in: dict[int, list[Blockage]] = defaultdict(list)
+        needs = {}
+        for blockage in self.blockages:
+            held = [rank for rank in blockage.awaited if rank in holds]
+            needs[blockage] = len(held)
+            if blockage.any_source:
+                needs[blockage] = int(0 < len(held) == blockage.group.size - 1)
+            for rank in held:
+                awaited_in[rank].append(blockage)
+        released = [blockage for blockage, count in needs.items() if count == 0]
+        for blockage in released:
+            for rank in blockage.waiters:
+                holds[rank] -= 1
+                for onward in awaited_in[rank] if holds[rank] == 0 else ():
+                    needs[onward] -= 1
+                    if needs[onward] == 0:
+                        released.append(onward)
+        return set(self.blockages) - set(released)
+
+    def _is_hopeless(self, blockage: Blockage) -> bool:
+        left = [self._ranks[rank].left_cleanly for rank in blockage.absent]
+        return bool(left) and (all(left) if blockage.any_source else any(left))
+
+    def _explain(self, blockage: Blockage) -> Blockage:
+        group, wait = blockage.group, blockage.waits[0]
+        waits = {wait.rank: wait for wait in blockage.waits}
+        peers: list[int | None] = [rank for rank in group.ranks if rank not in waits]
+        if blockage.is_message and wait.call.peer != NO_PEER:
+            peers = [group.rank_at(wait.call.peer)]
+        blockage.any_source = blockage.is_message and len(peers) > 1
+        for rank in (rank for rank in peers if rank is not None):
+            member = group.members.get(rank)
+            if member is None:
+                (blockage.absent if self._never_joined(rank) else blockage.unknown).append(rank)
+            elif self._has_issued(member, wait):
+                if any(w.group is group and not w.started for w in self._ranks[rank].waits):
+                    blockage.unstarted.append(rank)
+            elif group.group.aligned and self._is_known_absent(member, wait):
+                blockage.absent.append(rank)
+            else:
+                blockage.unknown.append(rank)
+        blockage.unstarted += [rank for rank, own in waits.items() if not own.started]
+        blockage.late = self._latecomers(blockage)
+        blockage.absent += blockage.late
+        return blockage
+
+    def _never_joined(self, rank: int) -> bool:
+        """It is still making its groups, so it has no record of this one."""
+        return rank in self._ranks and self._ranks[rank].in_setup
+
+    def _has_issued(self, member: Member, wait: Wait) -> bool:
+        call = wait.call
+        if not call.op.is_point_to_point:
+            return member.issued >= call.seq
+        index, op = wait.group.members[wait.rank].index, counterpart(call.op)
+        if (
+            call.seq
+            and index is not None
+            and member.messages.get((op, index, call.tag), 0) >= call.seq
+        ):
+            return True
+        # An any-source receive has no position until it ends.
+        return any(
+            other.group is wait.group
+            and (other.call.op, other.call.tag) == (op, call.tag)
+            and other.call.peer in (index, NO_PEER)
+            and not (call.seq and other.call.seq)
+            for other in self._ranks[member.rank].waits
+        )
+
+    def _is_known_absent(self, member: Member, wait: Wait) -> bool:
+        state = self._ranks[member.rank]
+        if not member.exact:
+            return any(w.group is wait.group and w.call.seq < wait.call.seq for w in state.waits)
+        if member.process.ending is not None or member.process.header.origin != "trace":
+            return True
+        # A trace that stops before the wait began may just be an old copy, or have lost its
+        # collector. Signs of life thin out to a tenth of the idle time.
+        slack = SECOND + state.idle_ns // 8
+        return member.process.last_seen_ns + slack >= wait.call.issued_ns
+
+    def _latecomers(self, blockage: Blockage) -> list[int]:
+        gave_up = [w for w in blockage.waits if w.failure is Failure.TIMEOUT and w.call.done_ns]
+        if not gave_up:
+            return []
+        first_by_host: dict[str, int] = {}
+        for wait in sorted(gave_up, key=lambda wait: -wait.call.done_ns):
+            first_by_host[self._ranks[wait.rank].process.header.host] = wait.call.done_ns
+        shortest = min(wait.waited_ns for wait in gave_up)
+
+        def is_late(wait: Wait) -> bool:
+            host = self._ranks[wait.rank].process.header.host
+            if host in first_by_host:
+                return wait.call.issued_ns > first_by_host[host]
+            return wait.failure is Failure.PEER_LOST and 0 < wait.waited_ns < shortest // 10
+
+        return [wait.rank for wait in blockage.waits if is_late(wait)]
+
+
+def _oldest_per_group(state: RankState) -> list[Wait]:
+    """Later collectives of a group only queue behind the oldest one that holds the rank."""
+    holding = state.holding_waits
+    messages = [wait for wait in holding if wait.call.op.is_point_to_point]
+    oldest: dict[GroupState, Wait] = {}
+    for wait in holding:
+        if not wait.call.op.is_point_to_point:
+            oldest.setdefault(wait.group, wait)
+    return [*oldest.values(), *messages]

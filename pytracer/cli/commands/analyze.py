@@ -1,0 +1,32 @@
+"""Name the cause of a hang from traces, logs or Flight Recorder dumps.
+
+Exits 0 if the job is healthy, 1 if a fault is found, 2 on bad input, 3 if it cannot tell.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import sys
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="a file, a directory, or -")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--run", metavar="ID", help="the run, or RUN/ATTEMPT (default: the latest)")
+    parser.add_argument("--baseline", metavar="DIR", help="show what changed since this good run")
+
+
+def execute(args: argparse.Namespace) -> int:
+    from pytracer.analysis.analyze import diagnose
+    from pytracer.report.text import render_text
+
+    report = diagnose(args.paths, args.run, args.baseline).report
+    if args.json:
+        print(json.dumps(report.to_dict()))
+    else:
+        colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+        encoding = sys.stdout.encoding or "utf-8"
+        print(render_text(report, colour).encode(encoding, "replace").decode(encoding))
+    return report.exit_code

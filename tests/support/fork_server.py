@@ -1,0 +1,66 @@
+"""Imports torch once, then forks the ranks of one job per request. Runs with the library preloaded.
+
+A job that still runs a little after every rank has called `at_fault()` is hung, and is killed.
+"""
+
+import json
+import os
+import runpy
+import signal
+import sys
+import time
+from pathlib import Path
+
+import torch  # noqa: F401
+
+import pytracer
+
+HANG_SECONDS = 2.5
+LONGEST_JOB_SECONDS = 200
+
+
+def be_rank(request, rank):
+    scratch = Path(request["scratch"])
+    output = os.open(scratch / f"rank{rank}.out", os.O_WRONLY | os.O_CREAT)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    os.environ.update(RANK=str(rank), WORLD_SIZE=str(request["ranks"]), SCRATCH=str(scratch))
+    sys.argv = [request["script"], *request["arguments"]]
+    sys.path[:0] = [str(Path(request["script"]).parent), str(Path(__file__).parent.parent / "jobs")]
+    runpy.run_path(request["script"], run_name="__main__")
+    sys.exit(0)
+
+
+def supervise(request, pids):
+    codes, deadline = {}, time.monotonic() + LONGEST_JOB_SECONDS
+    while len(codes) < len(pids):
+        for pid in set(pids) - set(codes):
+            reaped, status = os.waitpid(pid, os.WNOHANG)
+            if reaped:
+                codes[pid] = os.waitstatus_to_exitcode(status)
+        if len(list(Path(request["scratch"]).glob("at-fault-*"))) == len(pids):
+            deadline = min(deadline, time.monotonic() + request.get("hang_seconds", HANG_SECONDS))
+        if time.monotonic() > deadline:
+            for pid in set(pids) - set(codes):
+                os.kill(pid, signal.SIGKILL)
+        time.sleep(0.02)
+    return [codes[pid] for pid in pids]
+
+
+def launch(request):
+    os.environ.update(request["env"])
+    pytracer.start(request["directory"])
+    pids = []
+    for rank in range(request["ranks"]):
+        if (pid := os.fork()) == 0:
+            be_rank(request, rank)
+        pids.append(pid)
+    print(json.dumps(supervise(request, pids)), flush=True)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    for line in sys.stdin:
+        if (launcher := os.fork()) == 0:
+            launch(json.loads(line))
+        os.waitpid(launcher, 0)
