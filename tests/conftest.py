@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 
 import pytest
-from support.ranks import rank_launcher
 
 from pytracer.capture.hook_cache import hook_path
 from pytracer.collector.hook_build import HookBuild
+from support.ranks import rank_launcher
 
 
 @pytest.fixture(scope="session")

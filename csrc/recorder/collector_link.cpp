@@ -60,7 +60,10 @@ void startCollector(const Session& session, int lock) {
     }
     StackText<PATH_MAX> python;
     const bool found = addInterpreter(python);
-    const char* command[] = {python.str(), "-m", "pytracer.collector", session.spool, nullptr};
+    StackText<8> descriptor;
+    descriptor.number(kInheritedDescriptor);
+    const char* command[] = {python.str(),     "-m",   "pytracer.collector", session.spool,
+                             descriptor.str(), nullptr};
     if (!found || !spawnDetached(command, lock)) {
         pytracer_warn(
             "cannot start a collector, so nothing is saved; set PYTRACER_PYTHON to a Python "

@@ -47,21 +47,23 @@ char** cleanEnvironment() {
 }
 
 void closeInheritedDescriptors() {
-    if (syscall(kCloseRange, 3u, ~0u, 0u) == 0) return;
+    if (syscall(kCloseRange, kInheritedDescriptor + 1u, ~0u, 0u) == 0) return;
     rlimit limit{1024, 1024};
     getrlimit(RLIMIT_NOFILE, &limit);
-    for (rlim_t fd = 3; fd < limit.rlim_cur && fd < kMostDescriptors; ++fd) syscall(SYS_close, fd);
+    for (rlim_t fd = kInheritedDescriptor + 1; fd < limit.rlim_cur && fd < kMostDescriptors; ++fd)
+        syscall(SYS_close, fd);
 }
 
 // Shares the job's memory until exec, with every signal blocked. The program unblocks them.
 int execute(void* argument) {
     auto* launch = static_cast<Launch*>(argument);
     setsid();
-    dup2(launch->inherited, STDIN_FILENO);
-    fcntl(STDIN_FILENO, F_SETFD, 0);
-    const int null = open("/dev/null", O_WRONLY);
-    dup2(null, STDOUT_FILENO);
-    dup2(null, STDERR_FILENO);
+    dup2(launch->inherited, kInheritedDescriptor);
+    fcntl(kInheritedDescriptor, F_SETFD, 0);
+    close(STDIN_FILENO);
+    open("/dev/null", O_RDWR);  // takes the lowest free number, with no close-on-exec
+    dup2(STDIN_FILENO, STDOUT_FILENO);
+    dup2(STDIN_FILENO, STDERR_FILENO);
     closeInheritedDescriptors();
     // Not the job's directory, where a file could shadow a module that the program imports.
     if (chdir("/") == 0) {

@@ -1,10 +1,12 @@
 """The detached collector that a traced process starts when its spool has none.
 
-The spool's lock arrives as standard input. It ends when the spool's last process has.
+Its arguments are the spool and the descriptor that holds its lock. It ends with the spool's last
+process.
 """
 
 from __future__ import annotations
 
+import os
 import signal
 import sys
 import threading
@@ -14,9 +16,10 @@ from pytracer.collector.drainer import Drainer
 from pytracer.collector.spool import Spool
 
 
-def main(spool_path: str) -> None:
+def main(spool_path: str, lock: int) -> None:
     terminated = threading.Event()
-    spool = Spool(Path(spool_path), sys.stdin.fileno())
+    spool = Spool(Path(spool_path), lock)
+    os.set_inheritable(lock, False)
     drainer = Drainer([spool])
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: terminated.set())
@@ -44,4 +47,4 @@ def main(spool_path: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(sys.argv[1], int(sys.argv[2]))

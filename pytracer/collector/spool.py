@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -80,6 +82,21 @@ class Spool:
         except OSError:
             return not self.path.exists()
         return True
+
+    def hand_over(self) -> None:
+        """Lets go. Processes that are still recording get a detached collector."""
+        if not self.remove_if_empty():
+            with contextlib.suppress(OSError):
+                subprocess.Popen(
+                    [sys.executable, "-m", "pytracer.collector", str(self.path), str(self.lock)],
+                    pass_fds=[self.lock],
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    cwd="/",
+                    start_new_session=True,
+                )
+        self.release()
 
     def release(self) -> None:
         os.close(self.lock)

@@ -1,0 +1,13 @@
+"""DDP with uneven inputs, made right by join()."""
+
+import torch
+import torch.distributed as dist
+
+from rank_setup import RANK, init
+
+init()
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8))
+with model.join():
+    for _ in range(2 + RANK):
+        model(torch.ones(2, 8)).sum().backward()
+dist.destroy_process_group()

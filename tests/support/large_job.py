@@ -1,0 +1,84 @@
+"""Writes the traces of a large job straight from columns."""
+
+import numpy as np
+
+from pytracer.ranges import fold
+from pytracer.trace.calls import Calls
+from pytracer.trace.process import Event, Header
+from pytracer.trace.schema import ROW
+from pytracer.trace.vocabulary import Dtype, Flag, Op, ReduceOp
+from pytracer.trace.write import encode_batch, encode_prelude
+from support.synthetic import EPOCH, MILLISECOND
+
+RANKS_PER_HOST = 8
+SITES = 20
+FRAMES_PER_SITE = 30
+
+
+def groups_of(rank, size, several):
+    """The default group and, if `several`, a tensor-parallel and a data-parallel one."""
+    host, local = divmod(rank, RANKS_PER_HOST)
+    groups = [("0", "default_pg", range(size))]
+    if several:
+        first = host * RANKS_PER_HOST
+        groups.append((f"tp{host}", "tp", range(first, min(first + RANKS_PER_HOST, size))))
+        groups.append((f"dp{local}", "dp", range(local, size, RANKS_PER_HOST)))
+    return groups
+
+
+def write_large_job(directory, size, length, culprit=None, several_groups=False, batches=4):
+    """With a culprit, that rank's last call is too large and every rank hangs in it."""
+    directory.mkdir(parents=True, exist_ok=True)
+    rows = _rows(length, 3 if several_groups else 1, hangs=culprit is not None)
+    sites = _sites()
+    folded = {}
+    for rank in range(size):
+        own = rows.copy()
+        if rank == culprit:
+            own["count_in"][-1] = own["count_out"][-1] = 2 * rows["count_in"][-1]
+        events = [Event("rank", EPOCH, {"rank": rank, "world_size": size, "store": "29500"})]
+        for id_, (name, description, members) in enumerate(groups_of(rank, size, several_groups)):
+            if name not in folded:
+                folded[name] = fold(members)
+            group = {"id": id_, "key": name, "name": name, "description": description}
+            place = {"size": len(members), "index": members.index(rank), "ranks": folded[name]}
+            events.append(Event("group", EPOCH, {**group, **place, "backend": "gloo"}))
+        ended = int(rows["issued_ns"][-1]) + 60_000 * MILLISECOND
+        how = {"how": "exit", "code": 0} if culprit is None else {"how": "signal", "code": 15}
+        host = f"node{rank // RANKS_PER_HOST:04}"
+        with (directory / f"rank{rank}-{host}.arrow").open("wb") as file:
+            file.write(encode_prelude(Header("trace", host, 1000 + rank, EPOCH, "large")))
+            for number, part in enumerate(np.array_split(own, batches)):
+                file.write(encode_batch(Calls(part), [] if number else [*events, *sites]))
+            file.write(encode_batch(Calls(own[:0]), [Event("exit", ended, how)]))
+
+
+def _rows(length, group_count, hangs):
+    index = np.arange(length)
+    rows = np.zeros(length, ROW)
+    rows["call"] = index + 1
+    rows["group"] = (length - 1 - index) % group_count  # the last call is in the default group
+    rows["seq"] = index // group_count + 1
+    rows["op"], rows["dtype"], rows["reduce_op"] = Op.ALL_REDUCE, Dtype.BFLOAT16, ReduceOp.SUM
+    rows["count_in"] = rows["count_out"] = 1024 * (1 + index % SITES)
+    rows["peer"], rows["site"], rows["flags"] = -1, 1 + index % SITES, Flag.WATCHED
+    rows["issued_ns"] = rows["returned_ns"] = EPOCH + (index + 1) * 5 * MILLISECOND
+    rows["wait_began_ns"] = rows["issued_ns"]
+    rows["done_ns"] = rows["wait_ended_ns"] = rows["issued_ns"] + MILLISECOND
+    if hangs:
+        rows["done_ns"][-1] = rows["wait_ended_ns"][-1] = 0
+    return rows
+
+
+def _sites():
+    shared = [[i, "/job/train.py", 10 * i, f"level{i}"] for i in range(1, FRAMES_PER_SITE)]
+    events = []
+    for site in range(1, SITES + 1):
+        own = [100 + site, "/job/model.py", site, "forward"]
+        data = {
+            "id": site,
+            "new_frames": [own, *(shared if site == 1 else [])],
+            "frames": [row[0] for row in (*shared, own)],
+        }
+        events.append(Event("site", EPOCH, Event("site", EPOCH, data).json))
+    return events
