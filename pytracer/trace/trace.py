@@ -69,10 +69,27 @@ def with_device_times(calls: Calls) -> tuple[Column, Column]:
     return began, ended
 
 
+def step_marks(calls: Calls) -> Column:
+    """The rows that end a step. Numbering restarts when `step()` takes over from the optimizer."""
+    rows = np.flatnonzero(calls["op"] == Op.STEP)
+    restarts = np.flatnonzero(np.diff(calls["seq"][rows]) <= 0)
+    return rows[restarts[-1] + 1 :] if len(restarts) else rows
+
+
+def step_numbers(calls: Calls) -> Column:
+    """The step that each call belongs to, from 1; 0 if the process marks no steps."""
+    marks = step_marks(calls)
+    if not len(marks):
+        return np.zeros(len(calls), np.int64)
+    numbers = np.append(calls["seq"][marks], calls["seq"][marks[-1]] + 1)
+    return np.asarray(numbers[np.searchsorted(marks, np.arange(len(calls)))])
+
+
 def _public_table(rank: int, process: Process) -> pa.Table:
     calls = process.calls()
     began, ended = with_device_times(calls)
     wanted = (calls["op"] <= Op.RECV) & (calls["parent"] == 0)
+    steps = step_numbers(calls)[wanted]
     calls = calls.take(wanted)
     times = {name: calls[name] for name in _TIMES}
     times.update(device_began_ns=began[wanted], device_ended_ns=ended[wanted])
@@ -103,6 +120,7 @@ def _public_table(rank: int, process: Process) -> pa.Table:
             "op": decoded("op"),
             "dtype": decoded("dtype"),
             "bytes": call_bytes(calls),
+            "step": unless(steps, 0),
             "count_in": unless(calls["count_in"], -1),
             "count_out": unless(calls["count_out"], -1),
             "splits": splits_array(calls),
