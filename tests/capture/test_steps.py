@@ -3,12 +3,12 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from support.processes import JOBS, run
 
 import pytracer
 from pytracer.capture.integrations.optimizer_steps import Rounds
 from pytracer.trace.trace import step_marks
 from pytracer.trace.vocabulary import Op
+from support.processes import JOBS, run
 
 
 class Optimizer(SimpleNamespace):

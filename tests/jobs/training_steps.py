@@ -2,11 +2,11 @@
 
 import sys
 
-import rank_setup
 import torch
 import torch.distributed as dist
 
 import pytracer
+import rank_setup
 
 style = sys.argv[2]
 rank_setup.init(healthy_calls=0)
