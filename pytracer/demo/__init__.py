@@ -1,0 +1,1 @@
+"""`pytracer demo`: small real jobs with a planted fault."""

@@ -1,0 +1,1 @@
+"""One module per scenario, each with `stage(stage)`. See `pytracer.demo.stage`."""

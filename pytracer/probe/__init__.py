@@ -1,0 +1,1 @@
+"""Reads processes and devices from outside."""
