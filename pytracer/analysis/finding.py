@@ -81,7 +81,7 @@ class Finding:
         }
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, repr=False)
 class Report:
     verdict: Finding
     findings: tuple[Finding, ...] = ()
@@ -97,7 +97,7 @@ class Report:
             "findings": [finding.to_dict() for finding in self.findings],
         }
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         from pytracer.report.text import render_text
 
         return render_text(self)

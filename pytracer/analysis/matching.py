@@ -28,7 +28,7 @@ def signatures(calls: Calls) -> Column:
     result += calls["label"] * _ODD[2]
     if calls.splits is not None:
         rows = np.flatnonzero(_HAS_SHARES[op] & (calls.splits.ends > calls.splits.starts))
-        result[rows] += [hash(calls.row(row).splits) for row in rows.tolist()]
+        result[rows] += np.array([hash(calls.row(row).splits) for row in rows.tolist()], np.int64)
     return np.asarray(result)
 
 

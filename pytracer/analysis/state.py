@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -12,6 +13,7 @@ from pytracer.trace.process import Event, Group, Process
 from pytracer.trace.vocabulary import Op
 
 SECOND = 1_000_000_000
+_STOP_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 
 
 @dataclass(slots=True, eq=False)
@@ -125,7 +127,9 @@ class RankState:
         if ending is not None and (ending.clean or ending.how in ("exception", "exit")):
             return ending.clean
         destroying = last is not None and last.data.get("name") == "destroy_process_group"
-        return destroying and self.failure is None
+        interrupted = ending is None or ending.how == "vanished" or ending.signal in _STOP_SIGNALS
+        shutting_down = interrupted and self.process.last("shutdown") is not None
+        return (destroying or shutting_down) and self.failure is None
 
     @property
     def until_ns(self) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 import importlib
 import os
@@ -46,10 +47,17 @@ def _become_rank(torch: Any) -> Bind:
 def _install_hook(torch: Any) -> tuple[Bind, str]:
     """How to tell the hook about a group, and why the hook is not the native one."""
     backward.install(torch)
+    atexit.register(_note_shutdown)
     reason = _load_native_hook(os.path.dirname(torch.__file__))
     if reason:
         return python_kernel.install(torch), reason
     return lambda group, id_: torch.ops.pytracer.bind_group(group.boxed(), id_), ""
+
+
+def _note_shutdown() -> None:
+    """Tearing torch down takes a while, and can block for ever on a peer."""
+    if native.library().pytracer_recording():
+        native.event("shutdown")
 
 
 def _load_native_hook(torch_dir: str) -> str:

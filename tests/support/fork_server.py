@@ -1,8 +1,9 @@
 """Imports torch once, then forks the ranks of one job per request. Runs with the library preloaded.
 
-A job that still runs a little after every rank has called `at_fault()` is hung, and is killed.
+A job that stands still after every rank has called `at_fault()` is hung, and is killed.
 """
 
+import gc
 import json
 import os
 import runpy
@@ -15,7 +16,7 @@ import torch  # noqa: F401
 
 import pytracer
 
-HANG_SECONDS = 2.5
+HANG_SECONDS = 2
 LONGEST_JOB_SECONDS = 200
 
 
@@ -31,16 +32,23 @@ def be_rank(request, rank):
     sys.exit(0)
 
 
+def is_running(pid):
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] in "RD"
+
+
 def supervise(request, pids):
     codes, deadline = {}, time.monotonic() + LONGEST_JOB_SECONDS
+    still_since = time.monotonic()
     while len(codes) < len(pids):
         for pid in set(pids) - set(codes):
             reaped, status = os.waitpid(pid, os.WNOHANG)
             if reaped:
                 codes[pid] = os.waitstatus_to_exitcode(status)
-        if len(list(Path(request["scratch"]).glob("at-fault-*"))) == len(pids):
-            deadline = min(deadline, time.monotonic() + request.get("hang_seconds", HANG_SECONDS))
-        if time.monotonic() > deadline:
+        at_fault = len(list(Path(request["scratch"]).glob("at-fault-*"))) == len(pids)
+        if not at_fault or any(map(is_running, set(pids) - set(codes))):
+            still_since = time.monotonic()
+        hung = time.monotonic() > still_since + request.get("hang_seconds", HANG_SECONDS)
+        if hung or time.monotonic() > deadline:
             for pid in set(pids) - set(codes):
                 os.kill(pid, signal.SIGKILL)
         time.sleep(0.02)
@@ -60,6 +68,7 @@ def launch(request):
 
 
 if __name__ == "__main__":
+    gc.freeze()  # or each rank spends half a second collecting torch's objects at exit
     for line in sys.stdin:
         if (launcher := os.fork()) == 0:
             launch(json.loads(line))

@@ -97,9 +97,9 @@ def whereabouts(job: Job, state: RankState) -> Iterator[str]:
     elif process.header.origin == "trace":
         yield f"{subject} made no collective call."
     if ending:
-        yield f"Rank {state.rank} then {describe_ending(ending)}."
-    elif state.left_cleanly:
-        yield f"Rank {state.rank} then called destroy_process_group."
+        yield f"It {describe_ending(ending)}{'' if ending.clean else ' later'}."
+    if state.left_cleanly and not (ending and ending.clean):
+        yield "It had reached the end of its program, or destroy_process_group."
     if ending and ending.clean and (raised := process.last("exception")):
         yield f"On its way out it was handling {first_line(str(raised.data.get('text', '')))}"
 
