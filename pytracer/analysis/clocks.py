@@ -1,0 +1,103 @@
+"""How far the ranks' clocks are apart, from the collectives themselves.
+
+Nobody leaves a meeting before everybody has entered it. That bounds the offset of two clocks from
+both sides, and the estimate is the usual difference between the times of leaving.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from pytracer.analysis.pace import GroupPace, Pace, Sample
+from pytracer.trace.process import Process
+
+
+@dataclass(frozen=True, slots=True)
+class Offset:
+    ahead_ns: int  # of the first rank's clock
+    uncertainty_ns: int
+
+    def agrees_with(self, other: Offset) -> bool:
+        return abs(self.ahead_ns - other.ahead_ns) <= self.uncertainty_ns + other.uncertainty_ns
+
+
+@dataclass(frozen=True, slots=True)
+class Clock:
+    host: str
+    ranks: tuple[int, ...]
+    offset: Offset | None  # None when no finished collective ties it to the first
+
+
+def estimate_clocks(ranks: Mapping[int, Process], pace: Pace) -> list[Clock]:
+    """A clock per host, or more where ranks that give one host name plainly differ."""
+    hosts: dict[str, list[int]] = defaultdict(list)
+    for rank, process in ranks.items():
+        hosts[process.header.host].append(rank)
+    offsets = _offsets(ranks, hosts, list(pace.groups.values()))
+    return [clock for host, own in hosts.items() for clock in _clocks_of(host, own, offsets)]
+
+
+def offsets_by_rank(clocks: list[Clock]) -> dict[int, int]:
+    return {rank: c.offset.ahead_ns if c.offset else 0 for c in clocks for rank in c.ranks}
+
+
+def _offsets(
+    ranks: Mapping[int, Process], hosts: dict[str, list[int]], groups: list[GroupPace]
+) -> dict[int, Offset]:
+    """Spreads from the first rank through shared groups, and through shared hosts after that."""
+    memberships: dict[int, list[GroupPace]] = defaultdict(list)
+    for group in sorted(groups, key=lambda group: -len(group.positions)):
+        for rank in group.samples:
+            memberships[rank].append(group)
+    first = min(memberships or ranks, default=0)
+    offsets, queue = {first: Offset(0, 0)}, deque([first] if ranks else [])
+    used: set[GroupPace] = set()
+    while queue:
+        anchor = queue.popleft()
+        for group in memberships[anchor]:
+            if group not in used:
+                used.add(group)
+                for rank, offset in _relative_to(anchor, offsets[anchor], group):
+                    if rank not in offsets:
+                        queue.append(rank)
+                    if rank not in offsets or offset.uncertainty_ns < offsets[rank].uncertainty_ns:
+                        offsets[rank] = offset
+        if not queue:
+            for known in list(offsets):
+                neighbours = [r for r in hosts[ranks[known].header.host] if r not in offsets]
+                offsets.update(dict.fromkeys(neighbours, offsets[known]))
+                queue += neighbours
+    return offsets
+
+
+def _relative_to(anchor: int, base: Offset, group: GroupPace) -> Iterator[tuple[int, Offset]]:
+    for rank, sample in group.samples.items():
+        if rank != anchor and (step := _between(group.samples[anchor], sample)):
+            total = base.ahead_ns + step.ahead_ns, base.uncertainty_ns + step.uncertainty_ns
+            yield rank, Offset(*total)
+
+
+def _between(a: Sample, b: Sample) -> Offset | None:
+    shared = (a.began_ns > 0) & (b.began_ns > 0)
+    if not shared.any():
+        return None
+    least = int((b.began_ns - a.ended_ns)[shared].max())
+    most = int((b.ended_ns - a.began_ns)[shared].min())
+    least, most = sorted((least, most))  # they cross when a clock drifts or is stepped
+    leaving = np.sort((b.ended_ns - a.ended_ns)[shared])
+    ahead = min(max(int(leaving[len(leaving) // 2]), least), most)
+    return Offset(ahead, max(ahead - least, most - ahead))
+
+
+def _clocks_of(host: str, ranks: list[int], offsets: dict[int, Offset]) -> Iterator[Clock]:
+    if ranks[0] not in offsets:
+        yield Clock(host, tuple(ranks), None)
+        return
+    while ranks:
+        best = min((offsets[rank] for rank in ranks), key=lambda offset: offset.uncertainty_ns)
+        yield Clock(host, tuple(rank for rank in ranks if offsets[rank].agrees_with(best)), best)
+        ranks = [rank for rank in ranks if not offsets[rank].agrees_with(best)]
