@@ -56,6 +56,9 @@ void apply(const MarkRecord& record, Row& row) {
         case Mark::Flags:
             row.flags |= static_cast<uint16_t>(record.value);
             break;
+        case Mark::ClearFlags:
+            row.flags &= ~static_cast<uint16_t>(record.value);
+            break;
         case Mark::Source:
             row.peer = static_cast<int32_t>(record.value);
             row.seq = record.extra;

@@ -54,6 +54,15 @@ py::bytes asBytes(const std::vector<T>& values) {
     return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
 }
 
+// Frees the saved part of a journal. Its first line, which says whose it is, stays.
+void releaseJournal(const std::string& path, off_t savedBytes) {
+    constexpr off_t kKept = 16384;
+    const int fd = savedBytes > kKept ? open(path.c_str(), O_WRONLY | O_CLOEXEC) : -1;
+    if (fd < 0) return;
+    fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, kKept, savedBytes - kKept);
+    close(fd);
+}
+
 class Ring {
   public:
     explicit Ring(const std::string& path) : d_mapping(path), d_reader(d_mapping.memory()) {}
@@ -106,6 +115,7 @@ class Ring {
 
 PYBIND11_MODULE(_ring, module) {
     using pytracer::Ring;
+    module.def("release_journal", &pytracer::releaseJournal);
     py::class_<Ring>(module, "Ring")
         .def(py::init<const std::string&>())
         .def("drain", &Ring::drain)

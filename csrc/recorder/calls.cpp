@@ -1,5 +1,6 @@
 // The hot path: no allocation, no lock and no system call, except at a new call site.
 #include "recorder/collector_link.h"
+#include "recorder/listener.h"
 #include "recorder/positions.h"
 #include "recorder/recorder.h"
 #include "recorder/session.h"
@@ -103,6 +104,10 @@ uint64_t pytracer_begin(const Call* call) {
                   {RecordKind::Mark, parent ? Mark::Parent : Mark::Label, 0, id, value, 0});
     }
     ring.write(id, payload);
+    if (call->layer == Layer::Torch) {
+        if (auto listener = __atomic_load_n(&g_torchCallListener, __ATOMIC_ACQUIRE))
+            listener(id, *call);
+    }
     checkCollector(*current, record.timeNs);
     return id;
 }

@@ -39,13 +39,14 @@ class PythonFrames {
     explicit PythonFrames(const PythonLayout& layout) : d_layout(layout) {}
 
     // Innermost first.
-    int collect(PythonFrame* frames, int most) const {
+    int collect(PythonFrame* frames, int most, int skipped) const {
         const char* holder = static_cast<const char*>(d_layout.threadState());
         if (holder && d_layout.threadCFrame >= 0) holder = pointer(holder, d_layout.threadCFrame);
         const char* frame = holder ? pointer(holder, d_layout.currentFrame) : nullptr;
         int count = 0;
         for (; frame && count < most; frame = pointer(frame, d_layout.framePrevious)) {
             if (d_layout.frameOwner >= 0 && frame[d_layout.frameOwner] >= kFirstShimOwner) continue;
+            if (skipped-- > 0) continue;
             const char* code = untagged(pointer(frame, d_layout.frameCode));
             frames[count++] = {code, byteOffset(frame, code)};
         }

@@ -79,10 +79,11 @@ enum class Mark : uint8_t {
     Failed,       // value: the library's result code, or -1
     DeviceBegan,  // the stream reached it; the time is on the host's clock
     DeviceEnded,
-    Parent,  // value: the torch-level call that caused it
-    Label,   // value: the id of a "label" event
-    Flags,   // value: flags to add
-    Source,  // an any-source receive learnt its peer (value) and position (extra)
+    Parent,      // value: the torch-level call that caused it
+    Label,       // value: the id of a "label" event
+    Flags,       // value: flags to add
+    Source,      // an any-source receive learnt its peer (value) and position (extra)
+    ClearFlags,  // value: flags to remove
 };
 
 constexpr int32_t kNoPeer = -1;

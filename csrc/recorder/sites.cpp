@@ -18,6 +18,7 @@ const PythonLayout* g_layout;
 KeyTable<1 << 14> g_sites;
 KeyTable<1 << 14> g_frames;
 
+int g_hookFrames;  // what the Python hook adds to the stack of a torch call
 int32_t g_backwardDepth;
 int32_t g_backwardSite;
 thread_local int32_t t_backwardDepth;
@@ -53,15 +54,15 @@ void describeSite(int32_t site, int32_t within, const PythonFrames& python, cons
 
 }  // namespace
 
-int32_t currentSite(bool inBackward, bool adoptFrameless) {
+int32_t currentSite(bool inBackward, bool fromHook) {
     const PythonLayout* layout = __atomic_load_n(&g_layout, __ATOMIC_ACQUIRE);
     if (!layout) return 0;
     const PythonFrames python(*layout);
     Stack stack;
-    stack.depth = python.collect(stack.frames, kDeepestStack);
+    stack.depth = python.collect(stack.frames, kDeepestStack, fromHook ? g_hookFrames : 0);
 
     int32_t within = 0;
-    if ((inBackward || (adoptFrameless && stack.depth == 0)) && t_backwardDepth == 0 &&
+    if ((inBackward || (fromHook && stack.depth == 0)) && t_backwardDepth == 0 &&
         __atomic_load_n(&g_backwardDepth, __ATOMIC_RELAXED) > 0) {
         within = __atomic_load_n(&g_backwardSite, __ATOMIC_RELAXED);
     }
@@ -90,7 +91,7 @@ PYTRACER_API void pytracer_probe_layout(const PythonLayout* layout, char* buffer
     PythonFrame frames[2];
     Text json(buffer, capacity);
     json.put('[');
-    for (int i = 0, count = python.collect(frames, 2); i < count; ++i) {
+    for (int i = 0, count = python.collect(frames, 2, 0); i < count; ++i) {
         python.describe(frames[i], json.add(i ? "," : ""));
     }
     json.put(']');
@@ -100,6 +101,10 @@ PYTRACER_API void pytracer_probe_layout(const PythonLayout* layout, char* buffer
 PYTRACER_API void pytracer_set_layout(const PythonLayout* layout) {
     if (layout) g_layoutStorage = *layout;
     __atomic_store_n(&g_layout, layout ? &g_layoutStorage : nullptr, __ATOMIC_RELEASE);
+}
+
+PYTRACER_API void pytracer_set_hook_frames(int count) {
+    g_hookFrames = count;
 }
 
 PYTRACER_API int32_t pytracer_site() {

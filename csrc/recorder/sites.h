@@ -6,8 +6,8 @@
 namespace pytracer {
 
 // 0 when unknown. Autograd's own threads are attributed to the running backward() call: always
-// if `inBackward`, and when they have no frames if `adoptFrameless`.
-int32_t currentSite(bool inBackward, bool adoptFrameless);
+// if `inBackward`, and when they have no frames if `fromHook`.
+int32_t currentSite(bool inBackward, bool fromHook);
 
 void resetSites();
 

@@ -11,6 +11,7 @@ from pytracer.analysis.failures import Failure
 from pytracer.analysis.ledger import Balance, Ledger
 from pytracer.analysis.matching import exchange_balance, signatures
 from pytracer.analysis.messages import MessageMatcher
+from pytracer.analysis.pace import Pace
 from pytracer.analysis.progress import Progress
 from pytracer.analysis.state import GroupState, Member, RankState, Wait
 from pytracer.trace.calls import Call, Calls, Column
@@ -25,6 +26,7 @@ class Aligner:
         self._ledgers: dict[GroupState, Ledger] = defaultdict(Ledger)
         self._balances: dict[GroupState, Balance] = defaultdict(Balance)
         self._messages = MessageMatcher()
+        self.pace = Pace()
 
     def add(self, rank: int, process: Process) -> None:
         state = self.ranks[rank] = RankState(rank, process)
@@ -43,6 +45,7 @@ class Aligner:
                 if not kinds.all():
                     self._messages.add(group, member, calls, rows[~kinds])
         state.waits = progress.waits(groups)
+        self.pace.add(rank, process, calls, groups)
         _apply_stated_positions(state, groups)
         for group in groups.values():
             if group.all_seen:

@@ -12,7 +12,7 @@ from pytracer.analysis.state import GroupState, Member, Wait
 from pytracer.analysis.wait_graph import WaitGraph
 from pytracer.trace.calls import Call, Calls, Column
 from pytracer.trace.process import Process
-from pytracer.trace.trace import Trace
+from pytracer.trace.trace import Trace, step_numbers
 from pytracer.trace.vocabulary import Flag, Op
 
 
@@ -24,6 +24,7 @@ class Job:
         for rank, process in trace.ranks.items():
             aligner.add(rank, process)
         self.ranks = aligner.ranks
+        self.pace = aligner.pace
         self.groups = list(aligner.groups.values())
         self._groups_by_key = aligner.groups
         add_presumed_waits(self.groups, self.ranks)
@@ -84,10 +85,8 @@ class Job:
     def step_of(self, process: Process, call: Call) -> int | None:
         """The training step that a call belongs to, from 1, if the process marks steps."""
         calls = self.calls_of(process)
-        steps = calls["op"] == Op.STEP
-        if not steps.any():
-            return None
-        return int(calls["seq"][steps & (calls["call"] < call.call)].max(initial=0)) + 1
+        rows = np.flatnonzero(calls["call"] == call.call)
+        return int(step_numbers(calls)[rows[0]]) or None if len(rows) else None
 
     @staticmethod
     def _matched(calls: Calls, member: Member) -> Column:

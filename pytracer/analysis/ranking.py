@@ -45,6 +45,8 @@ def rank_findings(findings: Iterable[Finding], without_fault: Callable[[], Findi
     ):
         leads = (step for note in notes if note.may_be_cause for step in note.next_steps)
         verdict = replace(verdict, next_steps=tuple(dict.fromkeys((*verdict.next_steps, *leads))))
+    if len(faults) == 1 and verdict.seq is not None:
+        notes = [n for n in notes if (n.kind, n.seq) != (Kind.CONSEQUENCE, verdict.seq)]
     rest = [_as_secondary(f) for f in faults[1:] if not _is_restated(f, verdict)]
     return Report(verdict, (*rest, *notes))
 

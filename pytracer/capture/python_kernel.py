@@ -19,11 +19,13 @@ from pytracer.capture.signature import Signature
 from pytracer.trace.vocabulary import NO_PEER, Flag, Layer, Mark, Op
 
 _MOST_UNWAITED = 4096
+_OWN_FRAMES = 4  # the kernel, _call, and _begin with its guard
 _TALK_AT_ONCE = (Op.SEND, Op.RECV, Op.REDUCE_SCATTER, Op.MONITORED_BARRIER)
 
 
 def install(torch: Any) -> Bind:
     hook = _Hook(torch)
+    native.library().pytracer_set_hook_frames(_OWN_FRAMES)
     for schema in torch._C._jit_get_all_schemas():
         if schema.name.startswith("c10d::") and Signature(schema).group is not None:
             hook.register(schema)

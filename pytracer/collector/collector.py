@@ -131,7 +131,7 @@ class Collector:
             except OSError as error:
                 reason = error.strerror or error
                 self.warn(f"cannot write traces to {recording.file.directory}: {reason}")
-        recording.feed.ring.saved(chunk.ticket, chunk.journal_bytes)
+        recording.feed.mark_saved(chunk)
         self._tell(lambda observer: observer.saved(recording, calls, events))
 
     def _tell(self, notify: Callable[[Observer], None]) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pytracer._ring import Ring
+from pytracer._ring import Ring, release_journal
 from pytracer.collector.liveness import exit_report, process_status
 
 RawEvent = tuple[str, int, str]  # name, time and JSON
@@ -104,6 +104,12 @@ class Feed:
         events, self._events = self._events, []
         self.changed_rows, self.urgent = 0, False
         return Chunk(rows, split_lengths, split_values, events, ticket, self._journal_bytes)
+
+    def mark_saved(self, chunk: Chunk) -> None:
+        journal_grew = chunk.journal_bytes > self.ring.saved_journal_bytes
+        self.ring.saved(chunk.ticket, chunk.journal_bytes)
+        if journal_grew:
+            release_journal(str(self._journal), chunk.journal_bytes)
 
     def _append(self, event: RawEvent) -> None:
         self._events.append(event)

@@ -12,6 +12,7 @@ from pytracer.ranges import unfold
 from pytracer.trace.calls import Calls
 
 Origin = Literal["trace", "snapshot", "dump", "log"]
+_OUR_WRAPPERS = "/pytracer/capture/"
 
 
 @dataclass(frozen=True, slots=True)
@@ -172,7 +173,7 @@ class Process:
             seen.add(site)
             stack[:0] = [self._frames[id_] for id_ in data["frames"] if id_ in self._frames]
             site = data.get("within", 0)
-        return tuple(stack)
+        return tuple(frame for frame in stack if _OUR_WRAPPERS not in frame.file)
 
     def label(self, label: int) -> str:
         return self._texts("label", "id").get(label, "")

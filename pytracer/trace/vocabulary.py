@@ -113,6 +113,7 @@ class Mark(Code):
     LABEL = 8
     FLAGS = 9
     SOURCE = 10
+    CLEAR_FLAGS = 11
 
 
 NO_PEER = -1

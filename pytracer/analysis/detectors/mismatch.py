@@ -23,6 +23,7 @@ from pytracer.analysis.shifts import explain_shift
 from pytracer.analysis.state import GroupState, Member
 from pytracer.ranges import name_ranks
 from pytracer.trace.calls import Call
+from pytracer.trace.vocabulary import Op
 
 _POSITIONS_TRIED = 16
 _MOST_CAMPS_SHOWN = 5
@@ -36,6 +37,10 @@ class Camp:
     ranks: list[int]
     member: Member
     call: Call
+
+    @property
+    def label(self) -> str:
+        return self.member.process.label(self.call.label)
 
 
 def detect(job: Job) -> Iterator[Finding]:
@@ -96,7 +101,7 @@ def _finding(job: Job, group: GroupState, seq: int, camps: list[Camp]) -> Findin
         group=group.ref,
         seq=seq,
         evidence=tuple(evidence),
-        next_steps=advise(fields, usual.call.op, stacks, step),
+        next_steps=advise(fields, usual.call.op, stacks, step, [usual.label, odd.label]),
         table=tuple(table),
         began_ns=min(camp.call.issued_ns for camp in shown),
     )
@@ -113,6 +118,12 @@ def _summary(
             f"{name_ranks(odd.ranks)} issued {odd.call.op} at {where}, "
             f"where {name_ranks(usual.ranks)} issued {usual.call.op}."
         )
+    if "parameter" in fields and len(camps) == 2 and usual.label and odd.label:
+        did = "gathered" if odd.call.op == Op.ALL_GATHER else "reduced the gradients of"
+        return sentence(
+            f"{name_ranks(odd.ranks)} {did} {odd.label} at {where}, "
+            f"where {name_ranks(usual.ranks)} {did} {usual.label}."
+        )
     minority = blame.culprits or odd.ranks
     return sentence(
         f"{name_ranks(minority)} used {what} from {name_ranks(usual.ranks)} at {where}."
@@ -124,8 +135,7 @@ def _row(job: Job, group: GroupState, camp: Camp) -> tuple[str, ...]:
     ranks = name_ranks(camp.ranks)
     if len(camp.ranks) == 1 and process.header.host and job.spans_hosts:
         ranks += f" ({process.header.host})"
-    label = process.label(call.label)
-    return ranks, str(call.op), describe_data(call), describe_options(group, call), label
+    return ranks, str(call.op), describe_data(call), describe_options(group, call), camp.label
 
 
 def _agreement(camps: list[Camp], seq: int, step: int | None) -> Iterator[str]:

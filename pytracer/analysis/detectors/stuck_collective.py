@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from pytracer.analysis.describe import first_line, sentence
+from pytracer.analysis.describe import describe_data, describe_group, first_line, sentence
 from pytracer.analysis.describe_waits import describe_chain, edges_of, position_of
 from pytracer.analysis.finding import Finding, Kind
 from pytracer.analysis.job import Job
+from pytracer.analysis.matching import differences
 from pytracer.analysis.wait_graph import Blockage
 from pytracer.ranges import name_ranks
 
@@ -19,6 +20,9 @@ def detect(job: Job) -> Iterator[Finding]:
         return
     first = min(stuck, key=lambda blockage: min(wait.call.issued_ns for wait in blockage.waits))
     chain = graph.behind([first])
+    if clash := _clash(first):
+        yield Finding(Kind.CONSEQUENCE, "proven", clash, group=first.group.ref, seq=first.seq)
+        return
     everyone = first.is_message or len(first.waiters) == first.group.size
     outcome = "none finished it" if everyone else f"{name_ranks(first.waiters)} did not finish it"
     entered = "both sides" if first.is_message else f"all {first.group.size} ranks"
@@ -35,6 +39,17 @@ def detect(job: Job) -> Iterator[Finding]:
         ),
         waits=edges_of(job, chain),
     )
+
+
+def _clash(blockage: Blockage) -> str:
+    """After an earlier mismatch, the ranks may well be stuck in different calls."""
+    first = blockage.waits[0]
+    other = next((wait for wait in blockage.waits if differences(first.call, wait.call)), None)
+    if other is None:
+        return ""
+    calls = ((wait.rank, f"{wait.call.op} {describe_data(wait.call)}") for wait in (first, other))
+    sides = " and ".join(f"rank {rank} is in {call.strip()}" for rank, call in calls)
+    return f"The job hung at #{blockage.seq} of {describe_group(blockage.group)}, where {sides}."
 
 
 def _errors(job: Job, blockage: Blockage) -> Iterator[str]:

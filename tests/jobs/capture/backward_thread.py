@@ -1,4 +1,4 @@
-"""Issues a collective during backward() from a thread with no Python frames, as CUDA's autograd does."""
+"""Issues a collective in backward() from a thread with no Python frames, as on a GPU."""
 
 import _thread
 import inspect

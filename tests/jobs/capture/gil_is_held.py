@@ -10,10 +10,14 @@ import torch.distributed as dist
 from rank_setup import init
 
 init(healthy_calls=0)
-# One C++ call that gives up the GIL, then issues a broadcast per tensor.
-tensors = [torch.ones(1) for _ in range(20_000)]
-arguments = (dist.group.WORLD, tensors, 1, 0)
-thread = threading.Thread(target=dist._broadcast_coalesced, args=arguments)
+# TorchScript runs without the GIL.
+scripted = torch.jit.CompilationUnit("""
+def reduce_often():
+    for _ in range(5000):
+        pending = ops._c10d_functional.all_reduce(torch.ones(1), "sum", "0")
+        ops._c10d_functional.wait_tensor(pending)
+""")
+thread = threading.Thread(target=scripted.reduce_often)
 thread.start()
 while dist.group.WORLD._get_sequence_number_for_group() == 0:
     time.sleep(0.001)
