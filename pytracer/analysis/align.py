@@ -15,12 +15,16 @@ from pytracer.analysis.pace import Pace
 from pytracer.analysis.progress import Progress
 from pytracer.analysis.state import GroupState, Member, RankState, Wait
 from pytracer.trace.calls import Call, Calls, Column
+from pytracer.trace.history import FINEST_STRIDE, History
 from pytracer.trace.process import Process
 from pytracer.trace.vocabulary import Layer, Op
 
 
 class Aligner:
-    def __init__(self) -> None:
+    def __init__(self, any_trimmed: bool) -> None:
+        self._digests: dict[GroupState, Ledger] | None = (
+            defaultdict(Ledger) if any_trimmed else None
+        )
         self.ranks: dict[int, RankState] = {}
         self.groups: dict[str, GroupState] = {}
         self._ledgers: dict[GroupState, Ledger] = defaultdict(Ledger)
@@ -89,6 +93,8 @@ class Aligner:
         if not group.group.aligned:
             return
         member.clashes = self._ledgers[group].compare(seqs, marks[rows])
+        if self._digests is not None and member.process.header.origin == "trace":
+            _compare_digests(self._digests[group], member, seqs, marks[rows])
         exchanges = rows[calls["op"][rows] == Op.ALL_TO_ALL]
         if len(exchanges) and _has_exact_splits(group, member):
             own = calls.take(exchanges[calls["count_in"][exchanges] >= 0])
@@ -100,6 +106,15 @@ class Aligner:
         balance = self._balances.pop(group, None)
         if balance and balance.members == group.group.size:
             group.unbalanced_at = balance.first_unbalanced()
+
+
+def _compare_digests(ledger: Ledger, member: Member, seqs: Column, marks: Column) -> None:
+    history = History.of(member.process).get(member.group_id) or History(member.group_id)
+    positions, digests = history.checkpoints(seqs, marks)
+    if len(positions):
+        member.digest_clashes = ledger.compare(positions, digests)
+        last = int(positions[-1])
+        member.digest_strides = (history.stride, history.through), (FINEST_STRIDE, last)
 
 
 def _has_exact_splits(group: GroupState, member: Member) -> bool:

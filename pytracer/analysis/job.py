@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from pytracer.analysis.align import Aligner
+from pytracer.analysis.dropped import restore_divergence
 from pytracer.analysis.presumed import add_presumed_waits
 from pytracer.analysis.state import GroupState, Member, Wait
 from pytracer.analysis.wait_graph import WaitGraph
@@ -20,7 +21,7 @@ class Job:
     def __init__(self, trace: Trace, baseline: Trace | None = None):
         self.trace = trace
         self.baseline = baseline  # a good run to compare with
-        aligner = Aligner()
+        aligner = Aligner(any(process.last("trimmed") for process in trace.processes))
         for rank, process in trace.ranks.items():
             aligner.add(rank, process)
         self.ranks = aligner.ranks
@@ -29,6 +30,8 @@ class Job:
         self._groups_by_key = aligner.groups
         add_presumed_waits(self.groups, self.ranks)
         self.calls_of = lru_cache(maxsize=8)(Process.calls)
+        for group in self.groups:
+            restore_divergence(group, self.collectives_of)
 
     @cached_property
     def wait_graph(self) -> WaitGraph:
@@ -55,6 +58,8 @@ class Job:
         return calls.take(self._matched(calls, member) & (calls["op"] <= Op.COALESCED))
 
     def collective_at(self, member: Member, seq: int) -> Call | None:
+        if member.restored is not None and member.restored.seq == seq:
+            return member.restored
         calls = self.calls_of(member.process)
         wanted = self._matched(calls, member) & (calls["op"] <= Op.COALESCED)
         rows = np.flatnonzero(wanted & (calls["seq"] == seq))

@@ -20,7 +20,10 @@ _ODD = [np.int64(n) for n in (0x2545F4914F6CDD1D, 0x5851F42D4C957F2D, 0x369DEA0F
 
 
 def signatures(calls: Calls) -> Column:
-    """A number per call. Calls with equal numbers agree; `differences` decides for the rest."""
+    """A number per call. Calls with equal numbers agree; `differences` decides for the rest.
+
+    The digests in stored traces are sums of these, so a change here needs a new format version.
+    """
     op = calls["op"].astype(np.intp)
     count = calls["count_in"] * _USES_INPUT[op] + calls["count_out"] * _USES_OUTPUT[op]
     codes = (op << 16) | (calls["dtype"].astype(np.intp) << 8) | calls["reduce_op"]
@@ -28,7 +31,9 @@ def signatures(calls: Calls) -> Column:
     result += calls["label"] * _ODD[2]
     if calls.splits is not None:
         rows = np.flatnonzero(_HAS_SHARES[op] & (calls.splits.ends > calls.splits.starts))
-        result[rows] += np.array([hash(calls.row(row).splits) for row in rows.tolist()], np.int64)
+        for row in rows.tolist():
+            shares = np.array(calls.splits.of(row), np.int64)
+            result[row : row + 1] += shares @ _scramble(np.arange(1, len(shares) + 1))
     return np.asarray(result)
 
 

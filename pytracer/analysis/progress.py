@@ -108,6 +108,8 @@ class Progress:
         in_wait = call.wait_began_ns > 0 and (call.wait_ended_ns == 0 or failure is not None)
         if in_wait and call.wait_ended_ns == 0 and not on_device:
             waited = max(0, until - call.wait_began_ns)
+        if failure is None and self._thread_went_on(call):
+            inside = in_wait = False  # the record of its end was lost
         blocked = inside or in_wait or self._backward_waits(row, call) or not traced
         return Wait(
             state.rank,
@@ -121,7 +123,12 @@ class Progress:
             started=not on_device or call.device_began_ns > 0,
         )
 
+    def _thread_went_on(self, call: Call) -> bool:
+        own = self.rows & (self._calls["thread"] == call.thread)
+        return bool((self._calls["issued_ns"][own] > max(call.issued_ns, call.wait_began_ns)).any())
+
     def _backward_waits(self, row: int, call: Call) -> bool:
         """DDP blocks on its futures at the end of backward(), without calling wait."""
         later = self._calls["flags"][row:][self.rows[row:]]
-        return call.has(Flag.IN_BACKWARD) and bool((later & Flag.IN_BACKWARD.value).all())
+        still_inside = bool((later & Flag.IN_BACKWARD.value).all()) and not self._state.left_cleanly
+        return call.has(Flag.IN_BACKWARD) and still_inside

@@ -19,6 +19,7 @@ class _History:
         self.calls = job.collectives_of(member)
         self.marks = signatures(self.calls)
         self.at = int(np.searchsorted(self.calls["seq"], seq))
+        self.on_record = self.at < len(self.marks) and self.calls["seq"][self.at] == seq
 
     def ahead(self, offset: int) -> Column:
         return self.marks[self.at + offset :][:_CALLS_COMPARED]
@@ -40,7 +41,7 @@ class _History:
 def explain_shift(job: Job, odd: Member, usual: Member, seq: int) -> list[str]:
     """Lines about `odd`, whose call at `seq` differs from `usual`'s. None if it is merely wrong."""
     ours, theirs = _History(job, odd, seq), _History(job, usual, seq)
-    if ours.at >= len(ours.marks) or theirs.at >= len(theirs.marks):
+    if not (ours.on_record and theirs.on_record):
         return []
     skipped, extra = _is_ahead(ours, theirs), _is_ahead(theirs, ours)
     in_step_again = _agree(ours.ahead(1), theirs.ahead(1))
@@ -65,7 +66,7 @@ def explain_shift(job: Job, odd: Member, usual: Member, seq: int) -> list[str]:
 def hidden_position(job: Job, member: Member, seq: int) -> list[str]:
     """For a call that one side lacks: says so if it could be any of several."""
     history = _History(job, member, seq)
-    if history.at >= len(history.marks) or not (repeats := history.repeats_before()):
+    if not history.on_record or not (repeats := history.repeats_before()):
         return []
     return [
         f"Collectives #{seq - repeats} to #{seq} are identical calls, which hides the position "

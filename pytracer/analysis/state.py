@@ -32,8 +32,28 @@ class Member:
     clashes: dict[int, int] = field(default_factory=dict)  # see Ledger.compare
     messages: dict[tuple[Op, int, int], int] = field(default_factory=dict)  # by op, peer and tag
 
+    # Where the disk cap has dropped rows. See History.
+    digest_clashes: dict[int, int] = field(default_factory=dict)
+    digest_strides: tuple[tuple[int, int], ...] = ()  # a stride, and the last position it covers
+    restored: Call | None = None
+
     def has_call_at(self, seq: int) -> bool:
-        return any(first <= seq <= last for first, last in self.spans)
+        restored = self.restored is not None and self.restored.seq == seq
+        return restored or any(first <= seq <= last for first, last in self.spans)
+
+    def digest_stride_at(self, seq: int) -> int:
+        return next((stride for stride, last in self.digest_strides if seq <= last), 0)
+
+    def has_digest_at(self, seq: int) -> bool:
+        stride = self.digest_stride_at(seq)
+        return stride > 0 and seq % stride == 0
+
+
+@dataclass(frozen=True, slots=True)
+class DroppedDivergence:
+    first: int
+    last: int
+    camps: list[list[int]]  # ranks that agree with each other, the most first
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +70,7 @@ class GroupState:
     group: Group
     members: dict[int, Member] = field(default_factory=dict)  # those with evidence, by rank
     unbalanced_at: int | None = None  # the first all_to_all whose splits do not pair up
+    dropped_divergence: DroppedDivergence | None = None
     message_clashes: list[MessageClash] = field(default_factory=list)
 
     @cached_property

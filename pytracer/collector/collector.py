@@ -13,6 +13,7 @@ import numpy as np
 from pytracer.collector.drainer import Drainer
 from pytracer.collector.feed import Chunk, Feed
 from pytracer.collector.trace_file import TraceFile
+from pytracer.collector.trim import DEFAULT_MAX_MB, disk_cap
 from pytracer.trace.calls import Calls, Splits
 from pytracer.trace.process import Event, Header
 from pytracer.trace.schema import ROW, ROW_NAMES
@@ -114,7 +115,7 @@ class Collector:
         header = Header(
             "trace", identity["host"], feed.pid, identity["started_ns"], identity["run"]
         )
-        file = TraceFile(Path(identity["directory"]), header)
+        file = TraceFile(Path(identity["directory"]), header, self._disk_cap())
         if feed.resumed:
             earlier = file.resume()
             with self.drainer.lock:
@@ -122,6 +123,13 @@ class Collector:
                 feed.resume(any(event.name == "exit" for event in file.events))
         recording = self.recordings[feed.path] = Recording(feed, file)
         return recording
+
+    def _disk_cap(self) -> int:
+        try:
+            return disk_cap()
+        except ValueError as error:
+            self.warn(str(error))
+            return DEFAULT_MAX_MB * 1_000_000
 
     def _save(self, recording: Recording, chunk: Chunk) -> None:
         calls, events = _calls_of(chunk), [Event(*raw) for raw in chunk.events]

@@ -8,17 +8,20 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from pytracer.collector.trim import DEFAULT_MAX_MB, trim
 from pytracer.errors import PytracerError
 from pytracer.trace.calls import Calls
 from pytracer.trace.process import Event, Header
 from pytracer.trace.read import read_file
-from pytracer.trace.write import encode_batch, encode_prelude
+from pytracer.trace.write import encode_batch, encode_prelude, write_process
 
 _NO_CALLS = Calls.of(())
+_TRIM_AT = 0.9  # of the cap, which leaves room for the next batch
 
 
 class TraceFile:
-    def __init__(self, directory: Path, header: Header):
+    def __init__(self, directory: Path, header: Header, cap: int = DEFAULT_MAX_MB * 1_000_000):
+        self._cap = cap
         self.directory = directory
         self.header = header
         self.rank: int | None = None
@@ -27,6 +30,7 @@ class TraceFile:
         self.size = 0
         self._events_written = 0
         self._calls_dropped = 0
+        self._size_after_trim = 0
 
     def resume(self) -> Calls:
         """Carries on with the file that an earlier collector began. Returns its calls."""
@@ -64,6 +68,7 @@ class TraceFile:
     def _start_again(self) -> None:
         self.path, self.size, self._events_written = None, 0, 0
         text = "the trace file was removed while the job ran, so its earlier calls are missing"
+        self.events = [event for event in self.events if event.name not in ("history", "trimmed")]
         self.events.append(Event("warning", self.events[-1].time_ns, {"text": text}))
 
     def _suffix(self) -> str:
@@ -86,6 +91,16 @@ class TraceFile:
                 self.path = self.path.rename(wanted)
             self._write_at_end(wanted, 0, data)
         self.path, self._events_written, self._calls_dropped = wanted, len(self.events), 0
+        if self.size > max(_TRIM_AT * self._cap, 1.25 * self._size_after_trim):
+            with contextlib.suppress(OSError, PytracerError):
+                self._trim(wanted)
+
+    def _trim(self, path: Path) -> None:
+        self._size_after_trim = self.size  # if this fails, or cannot help, do not try at once again
+        trimmed = trim(read_file(path).process, self._cap)
+        write_process(path, trimmed)
+        self.size = self._size_after_trim = path.stat().st_size
+        self.events, self._events_written = trimmed.events, len(trimmed.events)
 
     def _write_at_end(self, path: Path, flags: int, data: bytes) -> None:
         # Closing after each batch is what makes it visible to other NFS clients.

@@ -71,6 +71,9 @@ class Splits:
         ends = np.cumsum(lengths, dtype=np.int64)
         return cls(ends - lengths, ends, values)
 
+    def of(self, row: int) -> list[int]:
+        return list(self.values[self.starts[row] : self.ends[row]].tolist())
+
 
 class Calls:
     """Calls in order of issue. `calls["seq"]` is a numpy column; `calls.row(i)` is a `Call`."""
@@ -100,8 +103,7 @@ class Calls:
         for name, codes in CODES.items():
             fields[name] = codes(fields[name])
         if self.splits is not None:
-            start, end = self.splits.starts[index], self.splits.ends[index]
-            fields["splits"] = tuple(self.splits.values[start:end].tolist())
+            fields["splits"] = tuple(self.splits.of(index))
         return Call(**fields)
 
     def take(self, selection: Column) -> Calls:

@@ -23,6 +23,7 @@ def detect(job: Job) -> Iterator[Finding]:
         summary = f"{verb(job.unseen_ranks, 'has', 'have')} no trace here, which proves nothing."
         yield _warning(sentence(summary), advice="Copy every node's traces into one directory.")
     yield from _lost_records(job)
+    yield from _trimmed(job)
     warnings: dict[str, list[int]] = defaultdict(list)
     for process in traced:
         for event in process.named("warning"):
@@ -49,6 +50,18 @@ def _lost_records(job: Job) -> Iterator[Finding]:
         total = plural(sum(counts.values()), "record")
         yield _warning(
             sentence(f"{name_ranks(counts)} lost {total} because {cause}; those were not compared.")
+        )
+
+
+def _trimmed(job: Job) -> Iterator[Finding]:
+    events = {r: e.data for r, process in job.trace.ranks.items() if (e := process.last("trimmed"))}
+    if events:
+        calls = plural(sum(data["calls"] for data in events.values()), "old call")
+        cap = next(iter(events.values()))["max_mb"]
+        yield _warning(
+            f"To stay under {cap:g} MB a rank, {name_ranks(events)} dropped {calls}. Old "
+            "collectives were compared by digest; old messages and all_to_all splits were not.",
+            advice="PYTRACER_MAX_MB raises the cap.",
         )
 
 

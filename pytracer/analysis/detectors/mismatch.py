@@ -142,10 +142,17 @@ def _agreement(camps: list[Camp], seq: int, step: int | None) -> Iterator[str]:
     in_step = f" This is step {step}." if step else ""
     if seq == 1:
         yield f"This is the group's first collective.{in_step}"
-    elif all(camp.member.spans[0][0] == 1 and camp.member.spans[0][1] >= seq for camp in camps):
+    elif all(_compared_up_to(camp.member, seq) for camp in camps):
         yield f"The ranks agreed up to #{seq - 1}.{in_step}"
     else:
         yield f"Not every earlier call is on record, so they may have diverged sooner.{in_step}"
+
+
+def _compared_up_to(member: Member, seq: int) -> bool:
+    digested = member.digest_strides[-1][1] if member.digest_strides else 0
+    return seq <= digested or any(
+        first <= digested + 1 and seq <= last for first, last in member.spans
+    )
 
 
 def _origin(camp: Camp) -> Iterator[str]:
