@@ -125,7 +125,7 @@ def _public_table(rank: int, process: Process) -> pa.Table:
             "count_out": unless(calls["count_out"], -1),
             "splits": splits_array(calls),
             "reduce_op": decoded("reduce_op"),
-            "peer": unless(_global_peers(process, calls), -1),
+            "peer": unless(global_peers(process, calls), -1),
             "tag": calls["tag"],
             "thread": calls["thread"],
             "label": looked_up("label", labels),
@@ -136,7 +136,7 @@ def _public_table(rank: int, process: Process) -> pa.Table:
     )
 
 
-def _global_peers(process: Process, calls: Calls) -> Column:
+def global_peers(process: Process, calls: Calls) -> Column:
     peers = calls["peer"].copy()
     for id_, group in process.groups.items():
         rows = (calls["group"] == id_) & (calls["peer"] >= 0) & (calls["peer"] < len(group.ranks))

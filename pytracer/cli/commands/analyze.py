@@ -9,6 +9,7 @@ import argparse
 import json
 import os
 import sys
+from pathlib import Path
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -16,17 +17,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--run", metavar="ID", help="the run, or RUN/ATTEMPT (default: the latest)")
     parser.add_argument("--baseline", metavar="DIR", help="show what changed since this good run")
+    parser.add_argument("--html", type=Path, metavar="FILE", help="also write the page of `view`")
 
 
 def execute(args: argparse.Namespace) -> int:
     from pytracer.analysis.analyze import diagnose
     from pytracer.report.text import render_text
 
-    report = diagnose(args.paths, args.run, args.baseline).report
+    diagnosis = diagnose(args.paths, args.run, args.baseline)
+    report = diagnosis.report
     if args.json:
         print(json.dumps(report.to_dict()))
     else:
         colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
         encoding = sys.stdout.encoding or "utf-8"
         print(render_text(report, colour).encode(encoding, "replace").decode(encoding))
+    if args.html:
+        from pytracer.report.page.document import write_page
+
+        write_page(diagnosis, args.html, args.paths)
     return report.exit_code

@@ -1,0 +1,39 @@
+"""Convert traces, logs or dumps to Arrow traces, a Parquet table or a Perfetto timeline."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="a file, a directory, or -")
+    parser.add_argument("--format", required=True, choices=("arrow", "parquet", "perfetto"))
+    parser.add_argument(
+        "-o", "--output", required=True, type=Path, metavar="OUT", help="for arrow, a directory"
+    )
+    parser.add_argument("--run", metavar="ID", help="the run, or RUN/ATTEMPT (default: the latest)")
+
+
+def execute(args: argparse.Namespace) -> int:
+    from pytracer.analysis.analyze import diagnose
+    from pytracer.cli import say
+    from pytracer.report.export import write_arrow, write_parquet
+    from pytracer.report.output import output_file
+    from pytracer.report.perfetto import write_perfetto
+
+    diagnosis = diagnose(args.paths, args.run)
+    trace = diagnosis.job.trace
+    if args.format == "arrow":
+        write_arrow(trace, args.output)
+    else:
+        inputs = {*args.paths, *(process.source for process in trace.processes)}
+        with output_file(args.output, inputs) as file:
+            if args.format == "parquet":
+                write_parquet(trace, file)
+            else:
+                write_perfetto(diagnosis, file)
+    for problem in trace.problems:
+        say(problem)
+    say(f"wrote {args.output}")
+    return 0

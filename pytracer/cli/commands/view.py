@@ -1,0 +1,31 @@
+"""Write the verdict and a timeline as one HTML file that works offline."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="a file, a directory, or -")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("pytracer-report.html"),
+        metavar="FILE",
+        help="default: %(default)s",
+    )
+    parser.add_argument("--run", metavar="ID", help="the run, or RUN/ATTEMPT (default: the latest)")
+
+
+def execute(args: argparse.Namespace) -> int:
+    from pytracer.analysis.analyze import diagnose
+    from pytracer.cli import say
+    from pytracer.report.page.document import write_page
+    from pytracer.report.text import headline
+
+    diagnosis = diagnose(args.paths, args.run)
+    write_page(diagnosis, args.output, args.paths)
+    say(f"wrote {args.output} ({headline(diagnosis.report.verdict)})")
+    return 0

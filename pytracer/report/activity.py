@@ -1,0 +1,159 @@
+"""What one rank did, as stretches of time on its own clock. The page and Perfetto both draw it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pytracer.analysis.describe import own_frames, place
+from pytracer.analysis.job import Job
+from pytracer.analysis.snapshots import Snapshot, snapshot_from
+from pytracer.analysis.state import RankState
+from pytracer.trace.calls import Calls, Column
+from pytracer.trace.process import Frame, Process
+from pytracer.trace.trace import step_marks, step_numbers, with_device_times
+from pytracer.trace.vocabulary import Code, Flag, Op
+
+DAMAGED = (LookupError, TypeError, ValueError, AttributeError, OverflowError)  # events are input
+
+
+class Status(Code):
+    FINISHED = 0
+    UNFINISHED = 1
+    FAILED = 2
+    QUEUED = 3  # it returned, and its end is not on record
+
+
+@dataclass(frozen=True, slots=True)
+class Stretch:
+    name: str
+    began_ns: int
+    ended_ns: int  # 0 if it never ended
+    stack: tuple[Frame, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Activity:
+    """The columns go with `calls`: each logical call once, without steps and spans."""
+
+    calls: Calls
+    ended_ns: Column  # 0 if unfinished
+    status: Column
+    step: Column
+    device_began_ns: Column
+    device_ended_ns: Column
+    steps: Calls  # `issued_ns` is when each ended
+    spans: Calls
+
+
+def activity_of(state: RankState, calls: Calls) -> Activity:
+    shown = (calls["op"] < Op.STEP) & (calls["parent"] == 0)
+    own = calls if shown.all() else calls.take(shown)
+    began, ended = (times[shown] for times in with_device_times(calls))
+    done = np.maximum(own["done_ns"], ended)
+    status = np.where(done > 0, Status.FINISHED, Status.QUEUED)
+    watched = own["flags"] & (Flag.WATCHED | Flag.DEVICE_TIMED).value > 0
+    watched &= own["flags"] & Flag.CAPTURED.value == 0
+    if state.process.header.origin == "trace":
+        watched |= own["returned_ns"] == 0
+    status[(done == 0) & (watched | (began > 0))] = Status.UNFINISHED
+    if state.waits:
+        status[np.isin(own["call"], [wait.call.call for wait in state.waits])] = Status.UNFINISHED
+    status[own["error"] != 0] = Status.FAILED
+    latest = np.maximum(np.maximum(done, own["returned_ns"]), own["issued_ns"])
+    return Activity(
+        own,
+        np.where(status == Status.UNFINISHED, 0, latest),
+        status,
+        step_numbers(calls)[shown],
+        began,
+        ended,
+        calls.take(step_marks(calls)),
+        calls.take(np.flatnonzero(calls["op"] == Op.SPAN)),
+    )
+
+
+def phases_of(process: Process) -> list[Stretch]:
+    """Start-up, and each call that sets up or tears down a group."""
+    phases: list[Stretch] = []
+    entered: dict[str, int] = {}
+    for event in process.named("phase"):
+        name, state = str(event.data.get("name", "")), event.data.get("state")
+        site = event.data.get("site")
+        if state == "began" and event.time_ns:
+            entered[name] = len(phases)
+            stack = process.stack(site) if isinstance(site, int) else ()
+            phases.append(Stretch(name, event.time_ns, 0, stack))
+        elif name in entered:
+            index = entered.pop(name)
+            name += " (failed)" if state == "failed" else ""
+            phases[index] = replace(phases[index], name=name, ended_ns=event.time_ns)
+    if phases and 0 < process.header.started_ns < phases[0].began_ns:
+        phases.insert(0, Stretch("start-up", process.header.started_ns, phases[0].began_ns))
+    return phases
+
+
+def steps_of(activity: Activity) -> list[Stretch]:
+    """The first step on record begins with the first call, and the last may never end."""
+    numbers, ends = activity.steps["seq"].tolist(), activity.steps["issued_ns"].tolist()
+    if not numbers:
+        return []
+    issued = np.append(activity.calls["issued_ns"], activity.spans["issued_ns"])
+    starts = [int(issued.min(initial=ends[0])), *ends]
+    steps = [Stretch(f"step {n}", a, b) for n, a, b in zip(numbers, starts, ends, strict=False)]
+    if issued.max(initial=0) > ends[-1] or (activity.status == Status.UNFINISHED).any():
+        steps.append(Stretch(f"step {numbers[-1] + 1}", ends[-1], 0))
+    return steps
+
+
+def spans_of(process: Process, activity: Activity) -> list[Stretch]:
+    columns = (activity.spans[name].tolist() for name in ("label", "issued_ns", "done_ns"))
+    return [Stretch(process.label(id_), *rest) for id_, *rest in zip(*columns, strict=True)]
+
+
+def snapshots_of(process: Process) -> list[Snapshot]:
+    snapshots = []
+    for event in process.named("snapshot"):
+        with suppress(*DAMAGED):
+            snapshots.append(snapshot_from(event))
+    return snapshots
+
+
+def stalls_of(state: RankState, activity: Activity) -> list[Stretch]:
+    """The silences in which the rank was looked at, each with the last stack seen in it."""
+    snapshots = snapshots_of(state.process)
+    if not snapshots:
+        return []
+    phases = [time for p in phases_of(state.process) for time in (p.began_ns, p.ended_ns)]
+    well = activity.ended_ns[activity.status == Status.FINISHED]
+    moments = np.sort(np.concatenate([activity.calls["issued_ns"], well, np.array(phases, "i8")]))
+    moments = moments[moments > 0]
+    stalls = {}
+    for snapshot in snapshots:
+        at = int(np.searchsorted(moments, snapshot.time_ns))
+        began = int(moments[at - 1]) if at else snapshot.time_ns - snapshot.quiet_ns
+        ended = int(moments[at]) if at < len(moments) else 0
+        stalls[at] = Stretch(_describe_stall(snapshot), began, ended, snapshot.stack)
+    return list(stalls.values())
+
+
+def _describe_stall(snapshot: Snapshot) -> str:
+    doing = "stopped" if snapshot.state == "stopped" else "busy" if snapshot.busy else "idle"
+    own = own_frames(snapshot.stack)
+    return f"{doing} at {place(own[-1])}" if own else doing
+
+
+def origin_of(job: Job, offsets: Mapping[int, int]) -> int | None:
+    """The earliest time on record, on the first rank's clock. None if there are no times."""
+    starts = ((_first_time(state.process), rank) for rank, state in job.ranks.items())
+    return min((start - offsets[rank] for start, rank in starts if start), default=None)
+
+
+def _first_time(process: Process) -> int:
+    if process.header.origin in ("trace", "snapshot") and process.header.started_ns:
+        return process.header.started_ns
+    times = [*process.calls()["issued_ns"].tolist(), *(p.began_ns for p in phases_of(process))]
+    return min(filter(None, times), default=0)

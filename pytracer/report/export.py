@@ -1,0 +1,67 @@
+"""A trace in other formats."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pytracer.errors import PytracerError
+from pytracer.trace.process import Process
+from pytracer.trace.read import STREAM_MAGIC
+from pytracer.trace.trace import Trace
+from pytracer.trace.write import write_process
+
+_ROWS_PER_GROUP = 1 << 17
+_CUT_BATCH = STREAM_MAGIC + (1024).to_bytes(4, "little") + bytes(8)
+
+
+def write_parquet(trace: Trace, file: BinaryIO) -> None:
+    """The table of `Trace.collectives`, a few ranks at a time."""
+    with pq.ParquetWriter(file, Trace([]).collectives.schema, compression="zstd") as writer:
+        tables: list[pa.Table] = []
+        rows = 0
+        for process in trace.ranks.values():
+            tables.append(Trace([process]).collectives)
+            rows += len(tables[-1])
+            if rows >= _ROWS_PER_GROUP:
+                writer.write_table(pa.concat_tables(tables))
+                tables, rows = [], 0
+        if tables:
+            writer.write_table(pa.concat_tables(tables))
+
+
+def write_arrow(trace: Trace, directory: Path) -> None:
+    """A trace directory that gives the same verdict as its sources."""
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+        if any(directory.glob("*.arrow")):
+            raise PytracerError(f"{directory} already holds traces; choose another directory")
+        # One name keeps them one run, whatever times the logs among them give.
+        run = next((p.header.run for p in trace.processes if p.header.run), "")
+        run = run or trace.name.partition("/")[0] or "export"
+        for number, process in enumerate(trace.processes):
+            _write_one(directory / _file_name(process, number), process, run)
+    except FileExistsError:
+        raise PytracerError(f"{directory} is a file; --format arrow writes a directory") from None
+    except OSError as error:
+        raise PytracerError(f"cannot write {directory}: {error.strerror or error}") from None
+
+
+def _write_one(path: Path, process: Process, run: str) -> None:
+    header = replace(process.header, run=run)
+    write_process(path, Process(process.source, header, process.events, process.calls))
+    if process.cut_off:
+        # A rank whose end is missing must not come to look as if it had stopped there.
+        with path.open("ab") as file:
+            file.write(_CUT_BATCH)
+
+
+def _file_name(process: Process, number: int) -> str:
+    who = "process" if process.rank is None else f"rank{process.rank}"
+    host = re.sub(r"[^\w.-]", "_", process.header.host, flags=re.ASCII)[:64]
+    return "-".join(filter(None, [who, host, process.header.origin, str(number)])) + ".arrow"

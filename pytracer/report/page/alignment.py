@@ -1,0 +1,174 @@
+"""Rank against position, for the stretch of each group's history where the ranks part."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from pytracer.analysis.describe import (
+    describe_data,
+    describe_group,
+    describe_options,
+    describe_origin,
+)
+from pytracer.analysis.finding import Finding, Kind
+from pytracer.analysis.job import Job
+from pytracer.analysis.matching import differences, signatures
+from pytracer.analysis.state import GroupState, Member
+from pytracer.ranges import name_ranks
+from pytracer.report.activity import Activity, Status
+from pytracer.report.page.roles import ROLES, Roles
+from pytracer.trace.calls import Call
+from pytracer.trace.vocabulary import Flag, Op
+
+MOST_GROUPS = 12
+_BEFORE, _AFTER = 48, 15
+_MOST_ROWS = 32
+
+
+@dataclass
+class _Row:
+    """Ranks that did the same throughout the stretch."""
+
+    member: Member
+    role: str
+    calls: dict[int, tuple[Call, Status]]
+    ranks: list[int] = field(default_factory=list)
+
+
+class Alignment:
+    def __init__(self, group: GroupState, verdict: Finding, roles: Roles):
+        self.group, self._roles = group, roles
+        at_fault = verdict.group is not None and verdict.group.key == group.group.key
+        self._mismatch_at = verdict.seq if at_fault and verdict.kind is Kind.MISMATCH else None
+        reached = max(member.issued for member in group.members.values())
+        self._anchor = min((at_fault and verdict.seq) or _first_trouble(group), reached)
+        self._first = max(1, self._anchor - _BEFORE)
+        self._last = min(reached, self._anchor + _AFTER)
+        self._reached = reached
+        self._healthy = verdict.kind is Kind.HEALTHY  # in a running job, some ranks are behind
+        self._rows: dict[object, _Row] = {}
+        self._left_out: list[int] = []
+
+    def add(self, member: Member, activity: Activity) -> None:
+        calls, seqs = activity.calls, activity.calls["seq"]
+        held = (calls["op"] <= Op.COALESCED) & (calls["flags"] & Flag.REJECTED.value == 0)
+        within = (calls["group"] == member.group_id) & (seqs >= self._first) & (seqs <= self._last)
+        rows = np.flatnonzero(held & within)
+        own, status = calls.take(rows), activity.status[rows]
+        history = np.concatenate([own["seq"], signatures(own), status]).tobytes()
+        reach = (min(member.issued, self._last), min(member.finished, self._last), member.exact)
+        role, alone = self._roles.folding_key(member.rank)
+        key = (history, reach, role, alone)
+        if key not in self._rows:
+            if len(self._rows) >= _MOST_ROWS * (2 if role else 1) and alone is None:
+                self._left_out.append(member.rank)
+                return
+            found = ((own.row(row), Status(code)) for row, code in enumerate(status.tolist()))
+            self._rows[key] = _Row(member, role, {pair[0].seq: pair for pair in found})
+        self._rows[key].ranks.append(member.rank)
+
+    def to_json(self) -> dict[str, Any]:
+        rows = sorted(self._rows.values(), key=lambda row: ROLES.index(row.role))
+        positions = range(self._first, self._last + 1)
+        columns = [self._column(rows, seq) for seq in positions]
+        parted = (
+            seq
+            for seq, cells in zip(positions, columns, strict=True)
+            if any(cell["state"] in ("differs", "absent") for cell in cells)
+        )
+        unseen = [rank for rank in self.group.ranks if rank not in self.group.members]
+        cut = self._first > 1 or self._last < self._reached
+        notes = [
+            cut and f"Positions {self._first:,} to {self._last:,} of {self._reached:,} are shown.",
+            self._left_out and f"Too many rows: {name_ranks(self._left_out)} left out.",
+            unseen and f"Nothing is on record for {name_ranks(unseen)}.",
+            not self.group.group.aligned and "Tracing began late, so positions may be offset.",
+        ]
+        return {
+            "name": describe_group(self.group),
+            "first": self._first,
+            "anchor": self._anchor,
+            "divergence": None if self._healthy else next(parted, None),
+            "rows": [{"who": name_ranks(row.ranks, 3), "role": row.role} for row in rows],
+            "columns": columns,
+            "note": " ".join(str(note) for note in notes if note),
+        }
+
+    def _column(self, rows: list[_Row], seq: int) -> list[dict[str, Any]]:
+        odd = self._odd_ones([row for row in rows if seq in row.calls], seq)
+        return [self._cell(row, seq, any(row is other for other in odd)) for row in rows]
+
+    def _odd_ones(self, rows: list[_Row], seq: int) -> list[_Row]:
+        """Those that differ from the largest camp; all, if no camp is the largest."""
+        if not self.group.group.aligned:
+            return []
+        if seq == self._mismatch_at and (blamed := [r for r in rows if r.role == "culprit"]):
+            return blamed
+        speakers: list[Call] = []
+        camps = []
+        for row in rows:
+            call = row.calls[seq][0]
+            alike = (n for n, other in enumerate(speakers) if not differences(other, call))
+            camps.append(next(alike, len(speakers)))
+            speakers += [call] * (camps[-1] == len(speakers))
+        sizes: Counter[int] = Counter()
+        for row, camp in zip(rows, camps, strict=True):
+            sizes[camp] += len(row.ranks)
+        if len(sizes) < 2:
+            return []
+        (largest, size), (_, next_size) = sizes.most_common(2)
+        return [
+            r for r, camp in zip(rows, camps, strict=True) if camp != largest or size == next_size
+        ]
+
+    def _cell(self, row: _Row, seq: int, differs: bool) -> dict[str, Any]:
+        member = row.member
+        if seq not in row.calls:
+            return _cell_without_call(member, seq, self.group.group.aligned)
+        call, status = row.calls[seq]
+        what = "collective" if call.op == Op.UNKNOWN else str(call.op)
+        details = [describe_options(self.group, call), member.process.label(call.label)]
+        return {
+            "state": "differs" if differs else str(status),
+            "lines": [what, describe_data(call), ", ".join(filter(None, details))],
+            "origin": describe_origin(member.process, call),
+        }
+
+
+def choose_groups(job: Job, verdict: Finding, roles: Roles) -> list[GroupState]:
+    """Those that have collectives, the most telling first."""
+    waited_in = {wait.group for state in job.ranks.values() for wait in state.waits}
+
+    def precedence(group: GroupState) -> tuple[bool, bool, bool, bool, int]:
+        return (
+            verdict.group is None or verdict.group.key != group.group.key,
+            not any(member.clashes for member in group.members.values()),
+            not any(map(roles.of, group.members)),
+            group not in waited_in,
+            -group.size,
+        )
+
+    used = (g for g in job.groups if any(member.issued for member in g.members.values()))
+    return sorted(used, key=precedence)
+
+
+def _first_trouble(group: GroupState) -> int:
+    members = group.members.values()
+    clashes = (seq for member in members for seq in member.clashes)
+    return min(clashes, default=min(member.issued for member in members) + 1)
+
+
+def _cell_without_call(member: Member, seq: int, aligned: bool) -> dict[str, Any]:
+    if seq <= member.finished:
+        return {"state": "stated", "lines": ["finished"]}
+    if seq <= member.issued:
+        return {"state": "stated", "lines": ["issued"]}
+    if seq > member.issued + 1:
+        return {"state": "blank", "lines": []}
+    if member.exact and aligned:
+        return {"state": "absent", "lines": ["not issued"]}
+    return {"state": "unknown", "lines": ["not on record"]}

@@ -1,0 +1,45 @@
+// The panel under the timeline: what was clicked, on every lane, and the stack that it came from.
+
+function showDetails(bar, lanes, onClose) {
+  const [title, ...lines] = bar.describe();
+  const stack = (bar.call ?? bar).stack;
+  const parts = bar.call ? callDetails(bar.call, lanes) : lines.slice(0, 1).map((line) => element("div", "", line));
+  find("#details").replaceChildren(button("Close", onClose), element("h3", "", title), ...parts, stackList(stack));
+  find("#details").hidden = false;
+}
+
+function callDetails(clicked, lanes) {
+  const wanted = identity(clicked);
+  const found = lanes.flatMap(({ timeline }) => {
+    const call = timeline.calls.find((other) => other.seq === clicked.seq && identity(other) === wanted);
+    return call ? [{ call, timeline }] : [];
+  });
+  const first = Math.min(...found.map(({ call }) => call.from));
+  const cells = ({ call, timeline }) => [
+    `rank ${call.rank}`,
+    DATA.ranks[call.rank].host,
+    call.name,
+    callData(call),
+    call.dtype ? count(Math.max(call.count_in, call.count_out, 0) * DATA.dtypeBytes[call.dtype]) : "",
+    callOptions(call),
+    call.from > first ? `${duration(call.from - first)} later` : "first",
+    callOutcome(call, timeline.until),
+    DATA.stacks[call.stack].own.slice(-1).map(place).join(""),
+  ];
+  const heads = ["drawn ranks", "host", "op", "data", "bytes", "options", "entered", "outcome", "from"];
+  const row = (tag, texts) => element("tr", "", ...texts.map((text) => element(tag, "", text)));
+  return [
+    element("table", "", row("th", heads), ...found.map((part) => row("td", cells(part)))),
+    ...clicked.notes.map((note) => element("div", "stack", note)),
+    clicked.stack ? element("p", "note", `The stack on rank ${clicked.rank}, outermost first:`) : "",
+  ];
+}
+
+function stackList(stackId) {
+  const { all, own } = DATA.stacks[stackId];
+  const item = (id) => {
+    const [file, line, name] = DATA.frames[id];
+    return element("li", own.includes(id) ? "own" : "", `${file}:${line} in ${name}`);
+  };
+  return element("ul", "stack", ...all.map(item));
+}

@@ -1,0 +1,153 @@
+// Lays one rank out like a flame chart: rows of bars, each row in order of time.
+
+const MOST_NESTED = 4;
+const MOST_FRAME_ROWS = 3;
+
+function laneRows(timeline, role, keeps) {
+  const calls = timeline.calls.filter(keeps);
+  const blamed = role === "culprit" || role === "suspect";
+  const stretch = (style) => (source) => stretchBar(timeline, source, style);
+  const phaseBar = (phase) => stretchBar(timeline, phase, phase.to === Infinity ? "waiting" : "step");
+  const outline = [...timeline.phases.map(phaseBar), ...timeline.steps.map(stepBar(timeline))];
+  return [
+    ...nested(outline),
+    ...(timeline.spans.length ? nested(timeline.spans.map(stretch("span"))) : frameRows(calls)),
+    ...nested([...calls.map((call) => callBar(timeline, call, blamed)), ...fateBars(timeline, role === "culprit")]),
+    ...nested(calls.filter((call) => call.device).map(deviceBar)),
+  ];
+}
+
+// Each bar goes in the first row where it fits. The last row takes whatever is left.
+function nested(bars) {
+  const rows = [];
+  for (const bar of bars.sort((a, b) => a.from - b.from || Boolean(b.call) - Boolean(a.call) || b.to - a.to)) {
+    const free = rows.find((row) => row.at(-1).to <= bar.from);
+    if (free || rows.length === MOST_NESTED) (free ?? rows.at(-1)).push(bar);
+    else rows.push([bar]);
+  }
+  return rows;
+}
+
+function stretchBar(timeline, { name, from, to, stack = 0 }, style) {
+  const lasted = () =>
+    to === Infinity ? `until the evidence ends, ${duration(Math.max(timeline.until - from, 0))} later` : duration(to - from);
+  const describe = () => [name, `rank ${timeline.rank}, ${lasted()}`, ownPlaces(stack)];
+  return { from, to, style, stack, text: () => name, describe };
+}
+
+// What follows a healthy job's last step is its tear-down, not a step that hangs.
+const stepBar = (timeline) => (step) => {
+  const open = step.to === Infinity && DATA.kind === "healthy";
+  const to = open ? Math.max(step.from, lastActivity({ ...timeline, phases: [], steps: [] })) : step.to;
+  return stretchBar(timeline, { ...step, to }, "step");
+};
+
+function callBar(timeline, call, blamed) {
+  const usual = { unfinished: "waiting", failed: "failed" }[call.status] ?? (call.isMessage ? "message" : "call");
+  const marked = blamed && (DATA.kind === "mismatch" ? isAtFault(call) : call.status === "unfinished");
+  const outcome = () => callOutcome(call, timeline.until);
+  const group = () => DATA.groups[call.group] !== "the default group" && DATA.groups[call.group];
+  const parts = () => [callTitle(call), group(), callData(call), callOptions(call), isTroubled(call) && outcome()];
+  return {
+    from: call.from,
+    to: call.to,
+    style: marked ? "fault" : usual,
+    call,
+    text: () => parts().filter(Boolean).join(" · "),
+    describe: () => [
+      `${callTitle(call)} of ${DATA.groups[call.group] ?? "no known group"}`,
+      `rank ${call.rank}${call.step ? `, step ${call.step}` : ""}, ${outcome()}`,
+      [callData(call), callOptions(call)].filter(Boolean).join(", "),
+      ownPlaces(call.stack),
+    ],
+  };
+}
+
+function deviceBar(call) {
+  const { from, to } = call.device;
+  const lasted = to === Infinity ? "unfinished" : duration(to - from);
+  const text = () => `on the device: ${lasted}`;
+  return { from, to, style: "device", call, text, describe: () => [callTitle(call), text()] };
+}
+
+function lastActivity({ calls, phases, steps }) {
+  const latest = (time, { from, to }) => Math.max(time, from, to === Infinity ? 0 : to);
+  return [calls, phases, steps].reduce((time, list) => list.reduce(latest, time), 0);
+}
+
+// Stalls and the end of the process. A culprit's silence is drawn even if nobody looked at it.
+function fateBars(timeline, isCulprit) {
+  const { ending, calls } = timeline;
+  const died = isCulprit && DATA.kind === "rank_died";
+  const absent = isCulprit && !died && DATA.kind !== "mismatch" && !calls.some(isTroubled);
+  const stalls = [...timeline.stalls];
+  if (absent && stalls.at(-1)?.to !== Infinity) {
+    stalls.push({ name: "no further call", from: lastActivity(timeline), to: Infinity });
+  }
+  const bars = stalls.map((stall) => {
+    const last = stall.to === Infinity;
+    const to = last && ending ? Math.max(ending.from, stall.from) : stall.to;
+    return stretchBar(timeline, { ...stall, to }, absent && last ? "fault" : "step");
+  });
+  if (ending) bars.push({ ...stretchBar(timeline, ending, died ? "fault" : "panel"), describe: () => describeEnding(timeline) });
+  return bars;
+}
+
+const describeEnding = ({ rank, ending }) => [`rank ${rank} ${ending.name}`, `at ${ending.from.toFixed(3)} s`, ownPlaces(ending.stack)];
+
+// The user's frames above each call. Neighbouring calls from one frame share its bar.
+function frameRows(calls) {
+  const stacks = [...new Set(calls.map((call) => call.stack))].filter((id) => DATA.stacks[id].own.length);
+  const paths = shownFrames(stacks);
+  const rows = Array.from({ length: MOST_FRAME_ROWS }, () => []);
+  let previous = { path: [] };
+  for (const call of calls) {
+    const path = paths.get(call.stack) ?? [];
+    let continues = call.step === previous.step;
+    path.forEach((frame, depth) => {
+      const last = rows[depth].at(-1);
+      continues &&= previous.path[depth] === frame;
+      if (continues) return void (last.to = Math.max(last.to, call.to));
+      if (last) last.to = Math.min(last.to, call.from);
+      const describe = () => [place(frame), DATA.frames[frame][0]];
+      rows[depth].push({ from: call.from, to: call.to, style: "frame", stack: call.stack, text: () => place(frame), describe });
+    });
+    previous = { path, step: call.step };
+  }
+  return rows.filter((row) => row.length);
+}
+
+// Deep stacks lose the outer frames that all share, and then those in the middle.
+function shownFrames(stackIds) {
+  const paths = stackIds.map((id) => DATA.stacks[id].own);
+  const deepest = paths.reduce((most, path) => Math.max(most, path.length), 0);
+  const isShared = (depth) => paths.every((path) => path.length > depth + 1 && path[depth] === paths[0][depth]);
+  let skipped = 0;
+  while (deepest - skipped > MOST_FRAME_ROWS && isShared(skipped)) skipped += 1;
+  const shown = (path) => [...path.slice(skipped, -1).slice(0, MOST_FRAME_ROWS - 1), path.at(-1)];
+  return new Map(stackIds.map((id, index) => [id, shown(paths[index])]));
+}
+
+// The boxes of one row within `range`. Bars too thin to tell apart become one box.
+function visibleBoxes(row, [left, right], thinnest, isLit) {
+  const boxes = [];
+  for (const bar of row) {
+    if (bar.from > right) break;
+    if (bar.to < left) continue;
+    const [from, to] = [Math.max(bar.from, left), Math.min(bar.to, right)];
+    const lit = isLit(bar);
+    const thin = to - from < thinnest && !lit;
+    const last = boxes.at(-1);
+    if (thin && last?.thin && last.style === bar.style && from - last.to < thinnest) {
+      Object.assign(last, { to: Math.max(last.to, to), merged: last.merged + 1 });
+    } else {
+      boxes.push({ from, to, thin, lit, bar, style: bar.style, merged: 1 });
+    }
+  }
+  for (const box of boxes) {
+    const many = `${count(box.merged)} ${box.bar.call ? "calls" : "bars"}`;
+    box.lines = [box.merged > 1 ? many : box.thin ? "" : box.bar.text()];
+    box.describe = box.merged > 1 ? () => [many, "Click to zoom in."] : box.bar.describe;
+  }
+  return boxes;
+}

@@ -1,0 +1,33 @@
+// Shows the views that the data allows, and says why the others are missing.
+
+const VIEWS = [
+  ["timeline", Timeline, DATA.lanes.length, "no timeline, since it holds no ranks' times"],
+  ["waits", WaitsView, DATA.waits],
+  ["flame", FlameView, DATA.flame, DATA.kind !== "healthy" && "no flame graph, since it holds no stall stacks"],
+  ["alignment", AlignmentView, DATA.alignments.length, "no alignment, since it holds no collectives"],
+];
+
+async function main() {
+  const root = document.documentElement;
+  root.dataset.theme = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const missing = VIEWS.filter(([, , data, why]) => !data && why).map(([, , , why]) => why);
+  if (missing.length) find("#missing-views").textContent = `This input gives ${missing.join("; ")}.`;
+  const present = VIEWS.filter(([, , data]) => data);
+  for (const [id] of present) find(`#${id}`).hidden = false;
+  const views = present.map(([, View]) => new View());
+  for (const view of views) await view.start();
+  const redraw = () => views.forEach((view) => view.draw());
+  find("#theme").onclick = () => {
+    root.dataset.theme = root.dataset.theme === "dark" ? "light" : "dark";
+    redraw();
+  };
+  // Drawing can add a scroll bar, which narrows the page without resizing the window.
+  let width = views[0]?.chart.plot.layout.width;
+  new ResizeObserver(() => {
+    if (width !== views[0]?.chart.width) requestAnimationFrame(redraw);
+    width = views[0]?.chart.width;
+  }).observe(document.body);
+  document.body.dataset.drawn = Math.round(performance.now());
+}
+
+main();

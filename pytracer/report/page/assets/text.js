@@ -1,0 +1,69 @@
+// Text from traces and logs reaches the page only through `element` and `plotText`.
+
+const DATA = JSON.parse(document.getElementById("data").textContent);
+
+const find = (selector) => document.querySelector(selector);
+
+function element(tag, className, ...children) {
+  const made = document.createElement(tag);
+  if (className) made.className = className;
+  made.append(...children.filter(Boolean));
+  return made;
+}
+
+function button(text, onClick) {
+  return Object.assign(element("button", "", text), { type: "button", onclick: onClick });
+}
+
+// Plotly reads tags, links included, in the text that it is given.
+function plotText(text) {
+  return text.replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/>/g, "&gt;");
+}
+
+const FONT = { family: "system-ui, sans-serif", size: 12 };
+const ruler = document.createElement("canvas").getContext("2d");
+ruler.font = `${FONT.size}px ${FONT.family}`;
+
+function fitted(text, pixels) {
+  if (pixels < 24) return "";
+  const width = ruler.measureText(text).width;
+  if (width <= pixels) return text;
+  const kept = Math.floor((text.length * (pixels - 14)) / width);
+  return kept < 3 ? "" : `${text.slice(0, kept)}…`;
+}
+
+function wrapped(text, pixels, mostLines) {
+  const lines = [""];
+  for (const word of text.split(" ")) {
+    const longer = `${lines.at(-1)} ${word}`.trim();
+    const full = lines.at(-1) && ruler.measureText(longer).width > pixels;
+    if (full && lines.length < mostLines) lines.push(word);
+    else lines[lines.length - 1] = longer;
+  }
+  return lines;
+}
+
+const count = (number) => number.toLocaleString("en-US");
+
+const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+
+function duration(seconds) {
+  if (seconds < 1e-3) return `${Math.round(seconds * 1e6)} µs`;
+  if (seconds < 1) return `${(seconds * 1e3).toFixed(1)} ms`;
+  return seconds < 120 ? `${seconds.toFixed(1)} s` : `${(seconds / 60).toFixed(1)} min`;
+}
+
+function place(frameId) {
+  const [file, line, name] = DATA.frames[frameId];
+  return `${file.split(/[/\\]/).at(-1)}:${line} in ${name}`;
+}
+
+const ownPlaces = (stackId) => DATA.stacks[stackId].own.slice(-3).map(place).join("  >  ");
+
+// "0-3, 8" as a test for ranks, or null if it is something else.
+function parseRanks(text) {
+  const runs = text.replace(/\s*-\s*/g, "-").split(/[\s,]+/).filter(Boolean);
+  const matches = runs.map((run) => /^(\d+)(?:-(\d+))?$/.exec(run));
+  if (matches.includes(null)) return null;
+  return (rank) => matches.some(([, first, last]) => rank >= +first && rank <= +(last ?? first));
+}

@@ -1,0 +1,143 @@
+"""Everything that the page shows, gathered in one pass over the ranks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pytracer.analysis.analyze import Diagnosis
+from pytracer.analysis.bandwidth import Bandwidth, Rate
+from pytracer.analysis.clocks import Clock, estimate_clocks, offsets_by_rank
+from pytracer.analysis.describe import describe_group
+from pytracer.analysis.state import GroupState, RankState
+from pytracer.report.activity import Activity, Status, activity_of, origin_of, stalls_of
+from pytracer.report.page.alignment import MOST_GROUPS, Alignment, choose_groups
+from pytracer.report.page.flame import flame_graph
+from pytracer.report.page.lanes import Lanes
+from pytracer.report.page.rank_data import RankData
+from pytracer.report.page.roles import Roles
+from pytracer.report.page.stacks import StackTable
+from pytracer.report.page.waits import wait_picture
+from pytracer.trace.calls import Column
+from pytracer.trace.vocabulary import DTYPE_BYTES, Dtype, Op, ReduceOp
+
+# These keep the file small enough to attach to a report.
+_CALLS_FOR_ALL = 300_000
+_CALLS_FOR_SPEAKERS = 100_000  # for the ranks that stand for a lane, and again for named ranks
+_MOST_FOR_A_SPEAKER = 25_000
+_FEWEST_CALLS = 16
+
+
+@dataclass(frozen=True)
+class Content:
+    data: dict[str, Any]  # for the scripts
+    clocks: list[Clock]
+    rates: list[Rate]
+
+
+def gather(diagnosis: Diagnosis) -> Content:
+    gatherer = _Gatherer(diagnosis)
+    for state in diagnosis.job.ranks.values():
+        gatherer.add(state)
+    return Content(gatherer.to_json(), gatherer.clocks, gatherer.bandwidth.rates())
+
+
+class _Gatherer:
+    def __init__(self, diagnosis: Diagnosis):
+        self._job, self._report = job, report = diagnosis.job, diagnosis.report
+        self.clocks = estimate_clocks(job.trace.ranks, job.pace)
+        self.bandwidth = Bandwidth()
+        self._offsets = offsets_by_rank(self.clocks)
+        self._origin_ns = origin_of(job, self._offsets)
+        self._roles = Roles(report)
+        self._lanes = Lanes(self._roles)
+        self._stacks = StackTable()
+        self._groups = {group.group.key: group for group in job.groups}
+        self._numbers = {group: number for number, group in enumerate(job.groups)}
+        self._fault_group = self._groups.get(
+            report.verdict.group.key if report.verdict.group else ""
+        )
+        self._aligned = choose_groups(job, report.verdict, self._roles)
+        self._alignments = {
+            group: Alignment(group, report.verdict, self._roles)
+            for group in self._aligned[:MOST_GROUPS]
+        }
+        self._spare_calls = {True: _CALLS_FOR_SPEAKERS, False: _CALLS_FOR_SPEAKERS}
+        self._ranks: dict[int, dict[str, Any]] = {}
+        self._ops: set[int] = set()
+
+    def add(self, state: RankState) -> None:
+        process, calls = state.process, state.process.calls()
+        groups = {id_: self._groups[group.key] for id_, group in process.groups.items()}
+        activity = activity_of(state, calls)
+        for group in self._alignments.keys() & groups.values():
+            self._alignments[group].add(group.members[state.rank], activity)
+        if process.header.origin == "trace":
+            self.bandwidth.add(calls, groups, self._offsets[state.rank])
+        if self._origin_ns is not None:
+            self._add_timeline(state, activity, groups, self._origin_ns + self._offsets[state.rank])
+
+    def _add_timeline(
+        self, state: RankState, activity: Activity, groups: dict[int, GroupState], origin_ns: int
+    ) -> None:
+        stalls = stalls_of(state, activity)
+        speaks = self._lanes.add(state, activity, stalls)
+        timed = np.flatnonzero(activity.calls["issued_ns"] > 0)
+        most = self._allowance(state.rank, speaks, len(timed))
+        # Mostly what led up to the fault, and a little of what followed.
+        fault = np.searchsorted(timed, self._fault_row(state.rank, activity))
+        rows = timed[: max(most, int(fault) + most // 4)][-most:]
+        numbers = {id_: self._numbers[group] for id_, group in groups.items()}
+        self._ops.update(np.unique(activity.calls["op"][rows]).tolist())
+        self._ranks[state.rank] = {
+            "host": state.process.header.host,
+            "calls": len(activity.calls),
+            "kept": len(rows),
+            "packed": RankData(state, activity, stalls, origin_ns, numbers, self._stacks).pack(
+                rows
+            ),
+        }
+
+    def _allowance(self, rank: int, speaks: bool, wanted: int) -> int:
+        share = max(_CALLS_FOR_ALL // len(self._job.ranks), _FEWEST_CALLS)
+        if not speaks or wanted <= share:
+            return share
+        named = bool(self._roles.of(rank))
+        extra = min(wanted - share, _MOST_FOR_A_SPEAKER, self._spare_calls[named])
+        self._spare_calls[named] -= extra
+        return share + extra
+
+    def _fault_row(self, rank: int, activity: Activity) -> int:
+        calls, group, seq = activity.calls, self._fault_group, self._report.verdict.seq
+        found: Column = np.empty(0, int)
+        if group and seq and rank in group.members:
+            here = (calls["group"] == group.members[rank].group_id) & (calls["seq"] == seq)
+            found = np.flatnonzero(here & (calls["op"] <= Op.COALESCED))
+        if not len(found) and (waits := self._job.ranks[rank].holding_waits):
+            found = np.flatnonzero(calls["call"] == waits[0].call.call)
+        return int(found[0]) if len(found) else len(calls)
+
+    def to_json(self) -> dict[str, Any]:
+        verdict, group = self._report.verdict, self._fault_group
+        return {
+            "kind": verdict.kind.value,
+            "fault": group and {"group": self._numbers[group], "seq": verdict.seq},
+            "ranks": self._ranks,
+            **self._lanes.to_json(),
+            **self._stacks.to_json(),
+            "groups": [describe_group(group) for group in self._job.groups],
+            "usedOps": sorted(self._ops),
+            "alignments": [alignment.to_json() for alignment in self._alignments.values()],
+            "groupsLeftOut": len(self._aligned) - len(self._alignments),
+            "waits": wait_picture(self._job, self._report, self._roles),
+            "flame": flame_graph(self._job.trace, self._roles),
+            "names": {
+                "op": list(map(str, Op)),
+                "dtype": list(map(str, Dtype)),
+                "reduceOp": list(map(str, ReduceOp)),
+                "status": list(map(str, Status)),
+            },
+            "dtypeBytes": DTYPE_BYTES,
+        }

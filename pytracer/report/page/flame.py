@@ -1,0 +1,95 @@
+"""The last stall stack of every process, merged into one tree."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any
+
+from pytracer.analysis.describe import own_frames, package_of, place, plural, who
+from pytracer.ranges import name_ranks
+from pytracer.report.activity import snapshots_of
+from pytracer.report.page.roles import Roles
+from pytracer.report.page.stacks import without_tracer
+from pytracer.trace.process import Frame, Process
+from pytracer.trace.trace import Trace
+
+_DEEPEST = 40
+_MOST_BRANCHES = 24
+
+Step = tuple[str, bool, tuple[Frame, ...]]  # a box's text, whether it is the user's, its frames
+
+
+@dataclass
+class _Node:
+    processes: list[Process] = field(default_factory=list)
+    children: dict[Step, _Node] = field(default_factory=dict)
+
+
+def flame_graph(trace: Trace, roles: Roles) -> dict[str, Any] | None:
+    stacks: dict[tuple[Frame, ...], list[Process]] = {}
+    for process in trace.processes:
+        # A process that was being torn down at the last look has no stack there.
+        if stack := next((s.stack for s in reversed(snapshots_of(process)) if s.stack), None):
+            stacks.setdefault(stack, []).append(process)
+    if not stacks:
+        return None
+    root = _Node()
+    for stack, processes in stacks.items():
+        node = root
+        root.processes += processes
+        for step in _steps(stack):
+            node = node.children.setdefault(step, _Node())
+            node.processes += processes
+    return _to_json(("stall stacks", False, ()), root, roles)
+
+
+def _steps(stack: tuple[Frame, ...]) -> list[Step]:
+    """A box for each of the user's frames, and one for each run of library frames."""
+    frames = without_tracer(stack)
+    own = set(own_frames(frames))
+    steps: list[Step] = []
+    for is_own, grouped in groupby(frames, own.__contains__):
+        run = tuple(grouped)
+        if is_own or len(run) == 1:
+            steps += [(place(frame), is_own, (frame,)) for frame in run]
+        else:
+            text = f"{place(run[-1])} ({package_of(run[-1])}, {plural(len(run), 'frame')})"
+            steps.append((text, False, run))
+    if len(steps) > _DEEPEST:
+        middle = slice(_DEEPEST // 2, 1 - _DEEPEST // 2)
+        hidden = tuple(frame for step in steps[middle] for frame in step[2])
+        steps[middle] = [(plural(len(hidden), "more frame"), False, hidden)]
+    return steps
+
+
+def _to_json(step: Step, node: _Node, roles: Roles) -> dict[str, Any]:
+    def named(branch: _Node) -> list[bool]:
+        return [p.rank is not None and roles.of(p.rank) == "culprit" for p in branch.processes]
+
+    def precedence(child: tuple[Step, _Node]) -> tuple[bool, bool, int]:
+        processes = child[1].processes
+        return not any(named(child[1])), all(p.rank is None for p in processes), -len(processes)
+
+    children = sorted(node.children.items(), key=precedence)
+    if rest := [p for _, child in children[_MOST_BRANCHES:] for p in child.processes]:
+        others = f"{len(children) - _MOST_BRANCHES} other places, left out"
+        children[_MOST_BRANCHES:] = [((others, False, ()), _Node(rest))]
+    return {
+        "text": step[0],
+        "own": step[1],
+        "frames": [str(frame) for frame in step[2][-_DEEPEST:]],
+        "who": _name(node.processes),
+        "count": len(node.processes),
+        "culprit": all(named(node)),
+        "children": [_to_json(*child, roles) for child in children],
+    }
+
+
+def _name(processes: list[Process]) -> str:
+    ranks = [process.rank for process in processes if process.rank is not None]
+    others = [process for process in processes if process.rank is None]
+    names = [name_ranks(ranks)] if ranks else []
+    if others:
+        names.append(who(others[0]) if len(others) == 1 else f"{len(others)} other processes")
+    return " and ".join(names)
