@@ -72,16 +72,23 @@ void pytracer::reportOwnExit() {
     on_exit([](int status, void*) { pytracer_exiting(status); }, nullptr);
 }
 
-PYTRACER_API pid_t wait(int* status) {
-    return waitAndReport(-1, status, 0, nullptr);
+// Before glibc 2.24 the status of wait and wait4 is declared as void*.
+#ifdef __WAIT_STATUS
+using StatusPointer = __WAIT_STATUS;
+#else
+using StatusPointer = int*;
+#endif
+
+PYTRACER_API pid_t wait(StatusPointer status) {
+    return waitAndReport(-1, static_cast<int*>(status), 0, nullptr);
 }
 
 PYTRACER_API pid_t waitpid(pid_t pid, int* status, int options) {
     return waitAndReport(pid, status, options, nullptr);
 }
 
-PYTRACER_API pid_t wait4(pid_t pid, int* status, int options, rusage* usage) noexcept {
-    return waitAndReport(pid, status, options, usage);
+PYTRACER_API pid_t wait4(pid_t pid, StatusPointer status, int options, rusage* usage) noexcept {
+    return waitAndReport(pid, static_cast<int*>(status), options, usage);
 }
 
 PYTRACER_API int waitid(idtype_t kind, id_t id, siginfo_t* info, int options) {
