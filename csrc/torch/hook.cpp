@@ -131,12 +131,17 @@ void bindGroup(const c10::intrusive_ptr<c10d::ProcessGroup>& group, int64_t id) 
     g_groups->bind(*group, static_cast<int32_t>(id));
 }
 
+void bindGroupAt(int64_t address, int64_t id) {
+    g_groups->bind(*reinterpret_cast<c10d::ProcessGroup*>(address), static_cast<int32_t>(id));
+}
+
 void install() {
     g_groups = new Groups;
     // Another thread may hold the lock at a fork, and the child's ids start afresh.
     pthread_atfork(nullptr, nullptr, [] { g_groups = new Groups; });
     auto* own = new torch::Library(torch::Library::DEF, "pytracer", {}, __FILE__, __LINE__);
     own->def("bind_group", &bindGroup);
+    own->def("bind_group_at", &bindGroupAt);
     auto* hooks = new torch::Library(torch::Library::IMPL, "c10d", c10::DispatchKey::BackendSelect,
                                      __FILE__, __LINE__);
     auto& dispatcher = c10::Dispatcher::singleton();

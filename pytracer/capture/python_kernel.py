@@ -6,12 +6,12 @@ future would take the GIL on gloo's thread, which aborts a process that is shutt
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from pytracer.capture import native
+from pytracer.capture.boxes import address, address_in
 from pytracer.capture.groups import Bind
 from pytracer.capture.harmless import harmless, wrap
 from pytracer.capture.native import NativeCall
@@ -33,11 +33,6 @@ def install(torch: Any) -> Bind:
     return hook.bind
 
 
-def _address(work: Any) -> int:
-    """The C++ object behind a pybind11 instance. Holding the instance would hold its tensors."""
-    return ctypes.c_size_t.from_address(id(work) + object.__basicsize__).value
-
-
 class _Hook:
     def __init__(self, torch: Any):
         self._torch = torch
@@ -46,10 +41,13 @@ class _Hook:
         self._keys = torch._C.DispatchKey
         self._below = torch._C._dispatch_keyset_full_after(self._keys.BackendSelect)
         self._groups: WeakKeyDictionary[Any, tuple[int, bool]] = WeakKeyDictionary()
+        self._can_unbox = hasattr(torch.distributed.Work, "unbox")
+        self._by_address: WeakValueDictionary[int, Any] = WeakValueDictionary()
         self._unwaited: dict[int, tuple[int, NativeCall]] = {}
 
     def bind(self, group: Any, id_: int) -> None:
         self._groups[group] = (id_, "gloo" in self._torch.distributed.get_backend_config(group))
+        self._by_address[address(group)] = group
 
     def register(self, schema: Any) -> None:
         packet = getattr(self._torch.ops.c10d, schema.name.removeprefix("c10d::"))
@@ -62,7 +60,7 @@ class _Hook:
 
         def by_device(*arguments: Any) -> Any:
             tensor = _first_tensor(arguments)
-            device = self._torch._C._dispatch_key_for_device(tensor.device.type)
+            device = self._key_name(tensor.device.type)
             key = getattr(self._keys, ("Sparse" if tensor.is_sparse else "") + device)
             return self._call(signature, arguments, op._op_dk, key)
 
@@ -70,6 +68,11 @@ class _Hook:
             self._library.impl(op, with_keys, "BackendSelect", with_keyset=True)
         else:
             self._library.impl(op, by_device, "BackendSelect")
+
+    def _key_name(self, device: str) -> str:
+        if device == self._torch._C._get_privateuse1_backend_name():
+            return "PrivateUse1"
+        return "Meta" if device == "meta" else device.upper()
 
     def _call(self, signature: Signature, arguments: Any, real: Any, keys: Any) -> Any:
         begun = self._begin(signature, arguments)
@@ -100,7 +103,7 @@ class _Hook:
             is_fake = tensor is not None and self._is_meta(tensor)
             if is_fake or self._recorder.pytracer_enclosing_call():
                 return None
-            group = self._torch.distributed.ProcessGroup.unbox(arguments[signature.group])
+            group = self._group_in(arguments[signature.group])
             if group not in self._groups:
                 return None
             id_, has_gloo = self._groups[group]
@@ -118,16 +121,26 @@ class _Hook:
 
     @harmless
     def _expect_wait(self, id_: int, call: NativeCall, boxed: Any) -> None:
-        unbox = getattr(self._torch.distributed.Work, "unbox", None)
         if boxed is None:
             self._recorder.pytracer_mark(id_, Mark.DONE, 0)
-        elif unbox is not None and (work := unbox(boxed)) is not None:
+        elif key := self._work_address(boxed):
             if len(self._unwaited) >= _MOST_UNWAITED:
                 self._unwaited.clear()
-            self._unwaited[_address(work)] = (id_, call)
+            self._unwaited[key] = (id_, call)
+
+    def _work_address(self, boxed: Any) -> int:
+        if not self._can_unbox:
+            return address_in(boxed)
+        work = self._torch.distributed.Work.unbox(boxed)
+        return 0 if work is None else address(work)
+
+    def _group_in(self, boxed: Any) -> Any:
+        if self._can_unbox:
+            return self._torch.distributed.ProcessGroup.unbox(boxed)
+        return self._by_address.get(address_in(boxed))
 
     def wait(self, original: Callable[..., Any], work: Any, /, *args: Any, **kwargs: Any) -> Any:
-        id_, call = self._unwaited.pop(_address(work), (0, None))
+        id_, call = self._unwaited.pop(address(work), (0, None))
         if call is None:
             return original(work, *args, **kwargs)
         self._recorder.pytracer_mark(id_, Mark.FLAGS, Flag.WATCHED.value)
@@ -138,7 +151,7 @@ class _Hook:
         except Exception as error:
             # A wait with a limit of its own gives up without ending the call.
             if (args or kwargs) and not work.is_completed():
-                self._unwaited[_address(work)] = (id_, call)
+                self._unwaited[address(work)] = (id_, call)
             else:
                 self._recorder.pytracer_fail(id_, -1, native.encode(str(error)))
             raise

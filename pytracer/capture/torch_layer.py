@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any
 
 from pytracer.capture import backward, endings, hook_cache, integrations, native, python_kernel
+from pytracer.capture.boxes import address
 from pytracer.capture.frame_layout import enable_call_sites
 from pytracer.capture.groups import Bind, GroupTracker
 from pytracer.capture.harmless import hide_from_dynamo
@@ -51,6 +52,8 @@ def _install_hook(torch: Any) -> tuple[Bind, str]:
     reason = _load_native_hook(os.path.dirname(torch.__file__))
     if reason:
         return python_kernel.install(torch), reason
+    if not hasattr(torch.distributed.ProcessGroup, "boxed"):  # torch 2.1
+        return lambda group, id_: torch.ops.pytracer.bind_group_at(address(group), id_), ""
     return lambda group, id_: torch.ops.pytracer.bind_group(group.boxed(), id_), ""
 
 

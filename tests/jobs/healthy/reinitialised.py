@@ -9,6 +9,7 @@ from rank_setup import RANK, WORLD_SIZE, init
 
 init()
 dist.destroy_process_group()
-dist.init_process_group("gloo", f"file://{os.environ['SCRATCH']}/again", None, WORLD_SIZE, RANK)
+again = f"file://{os.environ['SCRATCH']}/again"
+dist.init_process_group("gloo", again, world_size=WORLD_SIZE, rank=RANK)
 dist.broadcast(torch.ones(3), src=0)
 dist.destroy_process_group()
