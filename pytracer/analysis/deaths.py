@@ -18,11 +18,13 @@ _CLEARLY_EARLIER_NS = SECOND
 
 
 def first_deaths(job: Job) -> list[tuple[RankState, Ending]]:
-    """Earliest first."""
+    """Earliest first. Logs have no reliable times, so logged_deaths.py weighs theirs."""
     dead = [
         (state, ending)
         for state in job.ranks.values()
-        if (ending := state.process.ending) and not state.left_cleanly
+        if state.process.header.origin != "log"
+        and (ending := state.process.ending)
+        and not state.left_cleanly
     ]
     dead.sort(key=lambda death: death[1].time_ns)
     timeouts = [
@@ -59,6 +61,24 @@ def outside_kill(ending: Ending) -> int:
         return _VANISHED
     number = ending.signal or ending.code - 128
     return number if number in (*_ASKED_TO_STOP, signal.SIGKILL) else 0
+
+
+def advice_after(ending: Ending, rank: int | None, host: str) -> str:
+    host, whose = host or "its host", "its" if rank is None else f"rank {rank}'s"
+    if ending.how == "exception":
+        if "out of memory" in ending.text.lower():
+            return "Lower the batch size or the sequence length, or shard or checkpoint the model."
+        return "Fix that exception. What the other ranks printed follows from it."
+    if outside_kill(ending) in (signal.SIGKILL, _VANISHED):
+        return (
+            f"That is usually the out-of-memory killer: check `dmesg -T` on {host}, and the "
+            "job's memory limit."
+        )
+    if outside_kill(ending):
+        return f"Find what signalled it on {host}: pre-emption, a time limit or a person."
+    if ending.how == "signal":
+        return f"Read {whose} stderr. PYTHONFAULTHANDLER=1 prints the crashing line."
+    return f"Read the end of {whose} output for why it exited."
 
 
 def _failed_ns(state: RankState) -> int:
@@ -103,5 +123,5 @@ def _is_sweep(job: Job, first: list[tuple[RankState, Ending]]) -> bool:
         return all(failure_of(state) is Failure.PEER_LOST for state in survivors)
     if way in _ASKED_TO_STOP:
         return len(first) > 1 or not survivors
-    # Without a parent's report all deaths look alike, but the later ones saw a peer go.
-    return not survivors and (way != _VANISHED or 2 * len(first) > len(alike))
+    # The later ones saw a peer go, so they were not killed at the same moment.
+    return not survivors and 2 * len(first) > len(alike)

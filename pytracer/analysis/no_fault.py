@@ -7,7 +7,9 @@ from pytracer.analysis.describe import describe_ending, duration, plural, senten
 from pytracer.analysis.describe_waits import describe_chain, edges_of, position_of
 from pytracer.analysis.finding import Finding, Kind
 from pytracer.analysis.job import Job
+from pytracer.analysis.log_summary import observations, silent_ranks, verdict_from_logs
 from pytracer.analysis.state import SECOND, RankState
+from pytracer.analysis.statements import statements_of, trace_next_time
 from pytracer.ranges import name_ranks
 
 TRACE_NEXT_TIME = "Trace the next run, on every node: pytracer run -- COMMAND"
@@ -20,7 +22,12 @@ def verdict_without_fault(job: Job) -> Finding:
     if job.wait_graph.stalled:
         return _unexplained_wait(job)
     if not any(state.process.header.origin in ("trace", "dump") for state in states):
+        if statements_of(job).from_logs:
+            return verdict_from_logs(job)
         return _inconclusive("No rank's collectives are on record.", TRACE_NEXT_TIME)
+    if not any(state.process.header.origin == "trace" for state in states):
+        return _finished_dumps(job)
+    states = [state for state in states if state.process.header.origin != "log"]
     unclean = [state for state in states if not state.left_cleanly]
     if ended := [state for state in unclean if state.process.ending]:
         return _ended_from_outside(job, ended)
@@ -48,12 +55,31 @@ def _inconclusive(summary: str, advice: str, evidence: tuple[str, ...] = ()) -> 
     return Finding(Kind.INCONCLUSIVE, "possible", summary, evidence=evidence, next_steps=(advice,))
 
 
+def _finished_dumps(job: Job) -> Finding:
+    dumped = [state for state in job.ranks.values() if state.process.header.origin == "dump"]
+    calls = plural(sum(state.calls for state in dumped), "call")
+    summary = f"The {calls} in the dumps of {plural(len(dumped), 'rank')} agree"
+    if any(group.group.backend == "gloo" for group in job.groups):
+        limit = (
+            "gloo's dumps hold no sends, receives, roots or reduce ops, and show a call that "
+            "timed out as finished."
+        )
+    elif statements_of(job).job_failed:
+        return verdict_from_logs(job)
+    elif job.unseen_ranks or job.trace.problems or not any(state.calls for state in dumped):
+        limit = "The dumps do not cover every rank's calls."
+    else:
+        return Finding(Kind.HEALTHY, "likely", f"{summary}, and all of them finished.")
+    return _inconclusive(f"{summary}.", trace_next_time(job), (limit, *observations(job)))
+
+
 def _unexplained_wait(job: Job) -> Finding:
     stalled = job.wait_graph.stalled
     first = next((blockage for blockage in stalled if not blockage.awaited), stalled[0])
     summary = f"{verb(first.waiters, 'is', 'are')} held in {position_of(job, first)}"
     traced = all(job.ranks[rank].process.header.origin == "trace" for rank in first.waiters)
-    advice = "While it hangs, run pytracer snapshot on each host." if traced else TRACE_NEXT_TIME
+    advice = "While it hangs, run pytracer snapshot on each host."
+    advice = advice if traced else trace_next_time(job)
     if first.unknown:
         summary += f", and nothing shows what {name_ranks(first.unknown)} did"
         if traced:
@@ -63,15 +89,17 @@ def _unexplained_wait(job: Job) -> Finding:
     else:
         summary += ", and the evidence does not show why"
     chain = job.wait_graph.behind([first, *stalled])
-    few = traced and len(first.unknown) <= _MOST_SUSPECTS
+    suspects = first.unknown if len(first.unknown) <= _MOST_SUSPECTS else []
+    if statements_of(job).only_logs:
+        suspects = silent_ranks(job) if first.group.group.description == "default_pg" else []
     return Finding(
         Kind.INCONCLUSIVE,
         "possible",
         sentence(f"{summary}."),
-        suspects=tuple(first.unknown) if few else (),
+        suspects=tuple(suspects),
         group=first.group.ref,
         seq=first.seq or None,
-        evidence=tuple(describe_chain(job, chain)),
+        evidence=(*describe_chain(job, chain), *observations(job)),
         next_steps=(advice,),
         waits=edges_of(job, chain),
     )

@@ -14,6 +14,8 @@ from pytracer.trace.trace import Trace
 
 PathLike = str | os.PathLike[str]
 
+_PERFETTO_START = b'{"metadata": {"verdict"'
+
 
 def load_attempts(paths: Sequence[PathLike], run: str | None = None) -> list[Trace]:
     """The attempts of one run, oldest first: the latest run, unless `run` names another."""
@@ -45,8 +47,11 @@ def load_attempts(paths: Sequence[PathLike], run: str | None = None) -> list[Tra
 
 
 def _read_other_files(paths: list[Path], problems: list[str]) -> list[Process]:
-    problems += [f"{path} is not a trace" for path in paths]
-    return []
+    if not paths:
+        return []
+    from pytracer.ingest.files import read_untraced  # its patterns take a while to compile
+
+    return read_untraced(paths, problems)
 
 
 def _nothing_in(paths: Sequence[PathLike]) -> str:
@@ -70,17 +75,27 @@ def _walk(directory: Path) -> Iterator[Path]:
     for root, directories, names in os.walk(directory):
         directories[:] = sorted(name for name in directories if not name.startswith("."))
         found = (Path(root, name) for name in sorted(names) if not name.startswith("."))
-        yield from (path for path in found if os.path.isfile(path))
+        yield from (path for path in found if os.path.isfile(path) and not _is_no_evidence(path))
+
+
+def _is_no_evidence(path: Path) -> bool:
+    """Reports and exports, which users keep beside traces, and programs, which quote errors."""
+    if path.suffix == ".json":
+        return _start_of(path).startswith(_PERFETTO_START)
+    return path.suffix in (".html", ".parquet", ".py", ".pyc")
 
 
 def _looks_like_trace(path: Path) -> bool:
-    if path.suffix == ".arrow":
-        return True
+    return path.suffix == ".arrow" or _start_of(path).startswith(STREAM_MAGIC)
+
+
+def _start_of(path: Path) -> bytes:
+    """Empty for a pipe, which can be read only once."""
     try:
         with open(path if os.path.isfile(path) else os.devnull, "rb") as file:
-            return file.read(len(STREAM_MAGIC)) == STREAM_MAGIC
+            return file.read(64)
     except OSError:
-        return False
+        return b""
 
 
 def _without_copies(processes: list[Process]) -> list[Process]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import signal
 from collections.abc import Iterator
 
-from pytracer.analysis.deaths import failure_of, first_deaths, outside_kill
+from pytracer.analysis.deaths import advice_after, failure_of, first_deaths, outside_kill
 from pytracer.analysis.describe import (
     describe_ending,
     describe_origin,
@@ -18,6 +18,7 @@ from pytracer.analysis.describe_waits import edges_of
 from pytracer.analysis.finding import Finding, Kind
 from pytracer.analysis.job import Job
 from pytracer.analysis.state import RankState
+from pytracer.analysis.statements import quotes, statements_of
 from pytracer.ranges import name_ranks
 from pytracer.trace.process import Ending
 
@@ -45,7 +46,7 @@ def detect(job: Job) -> Iterator[Finding]:
         group=held[0].group.ref if held else None,
         seq=held[0].seq or None if held else None,
         evidence=(*_last_moments(job, state, ending), *_aftermath(job, set(alike))),
-        next_steps=(_advice(state, ending),),
+        next_steps=(advice_after(ending, state.rank, state.process.header.host),),
         waits=edges_of(job, [blockage for blockage in held if blockage.awaited]),
         began_ns=ending.time_ns,
     )
@@ -56,8 +57,9 @@ def _manner(ending: Ending) -> tuple[object, ...]:
 
 
 def _last_moments(job: Job, state: RankState, ending: Ending) -> Iterator[str]:
-    if ending.quote:
-        yield ending.quote
+    yield from quotes(
+        [s for s in statements_of(job)("exception", "exit") if s.rank == state.rank], 2
+    )
     if stack := describe_stack(ending.stack):
         yield f"Rank {state.rank} raised at {stack}"
     call = job.last_call(state.process)
@@ -85,21 +87,3 @@ def _aftermath(job: Job, first: set[int]) -> Iterator[str]:
     if fates:
         parts = "; ".join(f"{name_ranks(ranks)} {fate}" for fate, ranks in fates.items())
         yield f"Consequences: {parts}."
-
-
-def _advice(state: RankState, ending: Ending) -> str:
-    host = state.process.header.host or "its host"
-    if ending.how == "exception":
-        if "out of memory" in ending.text.lower():
-            return "Lower the batch size or the sequence length, or shard or checkpoint the model."
-        return "Fix that exception. What the other ranks printed follows from it."
-    if outside_kill(ending) in (signal.SIGKILL, -1):
-        return (
-            f"That is usually the out-of-memory killer: check `dmesg -T` on {host}, and the "
-            "job's memory limit."
-        )
-    if outside_kill(ending):
-        return f"Find what signalled it on {host}: pre-emption, a time limit or a person."
-    if ending.how == "signal":
-        return f"Read rank {state.rank}'s stderr. PYTHONFAULTHANDLER=1 prints the crashing line."
-    return f"Read the end of rank {state.rank}'s output for why it exited."

@@ -1,0 +1,105 @@
+"""Faults that a log states outright: a sick device, a refused launch, a failed set-up."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from pytracer.analysis.blame import Blame
+from pytracer.analysis.failures import Failure, classify
+from pytracer.analysis.finding import Finding, Kind
+from pytracer.analysis.job import Job
+from pytracer.analysis.stated_causes import CAUSES, Cause
+from pytracer.analysis.statements import (
+    RUNNING,
+    Statement,
+    Statements,
+    quotes,
+    statements_of,
+    trace_next_time,
+    with_position,
+)
+from pytracer.ranges import name_ranks
+
+_HEARTBEATS = {"s": "heartbeat_stuck", "e": "heartbeat_error"}
+_MOST_PLAUSIBLE_PARAMETERS = 1_000_000
+
+
+def detect(job: Job) -> Iterator[Finding]:
+    said = statements_of(job)
+    kinds = set()
+    for what, cause in CAUSES.items():
+        found = _stating(said, what)
+        if found and cause.kind not in kinds and _holds(said, what, cause, found):
+            kinds.add(cause.kind)
+            yield with_position(job, _finding(job, _weighed(said, what, cause, found), found))
+
+
+def _stating(said: Statements, what: str) -> list[Statement]:
+    def meaning(heartbeat: Statement) -> str:
+        return _HEARTBEATS.get(heartbeat.fields["state"][0].lower(), "heartbeat_lost")
+
+    return said(what) or [s for s in said("heartbeat") if meaning(s) == what]
+
+
+def _holds(said: Statements, what: str, cause: Cause, found: list[Statement]) -> bool:
+    first, last = found[0], max(found, key=lambda statement: statement.last)
+    if cause.kind is Kind.NEVER_LAUNCHED:
+        if what in ("queued", "ssh_failed") and not said.only_logs:
+            return False
+        started = said.follows(last, "worker", "bar", "banner", "allocated", *RUNNING)
+        return not started and not said(*RUNNING)
+    if cause.kind is Kind.RENDEZVOUS and cause.symptom and said.preceded(first, *RUNNING):
+        return False  # what is left of a job that had already failed
+    if what == "ddp_models":
+        # After a failed all-gather DDP reads zero, or garbage, as the other rank's count.
+        counts = (int(s.fields["theirs"]) for s in found)
+        plausible = all(0 < count < _MOST_PLAUSIBLE_PARAMETERS for count in counts)
+        return plausible and not said("work_timeout", "aborted")
+    if what == "init_unfinished" and said.follows(last, "bar", *RUNNING):
+        return False
+    return not said.was_survived(last)
+
+
+def _weighed(said: Statements, what: str, cause: Cause, found: list[Statement]) -> Cause:
+    whys = [classify(str(s.fields.get("why", ""))) for s in found]
+    if what == "id_wait" and Failure.PEER_LOST in whys and Failure.TIMEOUT not in whys:
+        summary = (
+            "Ranks lost the store while they waited for a communicator's id, so the process that "
+            "hosts it had ended."
+        )
+        return Cause(cause.kind, "possible", summary, "Read the first error on rank 0's node.")
+    if cause.symptom and not said.only_logs:
+        return replace(cause, confidence="possible", about="nobody")
+    return cause
+
+
+def _finding(job: Job, cause: Cause, found: list[Statement]) -> Finding:
+    blame = _blame(cause, found)
+    ranks = blame.culprits or blame.suspects
+    fullest = max(found, key=lambda statement: len(statement.fields))
+    fields = defaultdict(lambda: "?", fullest.fields)
+    fields["ranks"] = name_ranks(ranks) if ranks else "a rank that the log does not identify"
+    settled = cause.confidence == "proven" and (blame.culprits or cause.kind is not Kind.MISMATCH)
+    return Finding(
+        cause.kind,
+        cause.confidence,
+        cause.summary.format_map(fields),
+        culprits=blame.culprits,
+        suspects=blame.suspects,
+        evidence=(*quotes(found, 3), *quotes(statements_of(job)(*cause.also), 2)),
+        next_steps=(cause.advice,) if settled else (cause.advice, trace_next_time(job)),
+    )
+
+
+def _blame(cause: Cause, found: list[Statement]) -> Blame:
+    if cause.about == "nobody":
+        return Blame()
+    if cause.about == "speaker":
+        speakers = tuple(sorted({s.rank for s in found if s.rank is not None}))
+        # An error on a link shows at both of its ends.
+        unclear = len(speakers) > 1 and cause.confidence != "proven"
+        return Blame(suspects=speakers) if unclear else Blame(culprits=speakers)
+    named = tuple(sorted({rank for statement in found for rank in statement.named}))
+    return Blame(culprits=named) if cause.about == "named" else Blame(suspects=named)

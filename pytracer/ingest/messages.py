@@ -1,0 +1,445 @@
+"""Every message that is recognised in a log. A new wording is one entry here.
+
+An entry has a name, literal cues separated by `|`, and optionally a pattern for what follows the
+cue and one for what precedes it. In a pattern a space is any white space or none, `#name` is a
+number, `@name` a word and `~` a short stretch of anything. What a name means for the verdict is
+in analysis/stated_causes.py, unless a module of this package turns it into calls or endings.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+
+def _expand(pattern: str) -> str:
+    pattern = re.sub(r"(?<!\\)#(\w+)", r"(?P<\1>-?\\d{1,20})", pattern)
+    pattern = re.sub(r"(?<!\\)@(\w+)", r"(?P<\1>[\\w.-]{1,80})", pattern)
+    return pattern.replace("~", ".{0,160}?").replace(" ", r"\s{0,80}")
+
+
+def _literal(cue: str) -> str:
+    return r"\s*".join(map(re.escape, cue.split(" ")))
+
+
+@dataclass(frozen=True)
+class Message:
+    name: str
+    cues: str
+    after: str = ""
+    before: str = ""
+    routine: bool = False  # printed all the time, so read only at the two ends of a large log
+
+    @cached_property
+    def searches(self) -> list[tuple[str, re.Pattern[str]]]:
+        """For each cue: a word without which it cannot match, and the pattern."""
+        return [
+            (max(cue.split(), key=len), re.compile(_literal(cue) + _expand(self.after), re.DOTALL))
+            for cue in self.cues.split("|")
+        ]
+
+    @cached_property
+    def lead(self) -> re.Pattern[str] | None:
+        return re.compile(_expand(self.before) + r"\Z", re.DOTALL) if self.before else None
+
+
+def _routine(name: str, cues: str, after: str = "", before: str = "") -> Message:
+    return Message(name, cues, after, before, routine=True)
+
+
+_GROUP = (
+    r"\[(?:PG (?:ID \d+ PG GUID (?P<guid>[\w-]{1,64})|(?P<pg>[\w-]{1,64}?)) "
+    r"(?:\((?P<description>[^\[\]]{0,80})\))? )?Rank #index\] "
+)
+_RETHROWN = r"(?:[\w\s]{0,50}terminated with exception: (?:\[Rank \d+\] )?)?"
+_WORK = (
+    r" Work[NH]CCL\( (?:SeqNum=#seq, )?OpType=@op(?:, NumelIn=#numel_in, NumelOut=#numel_out)?"
+    r"(?:(?:, TensorShape=~)?, Timeout\(ms\)=#timeout\))?"
+)
+_LAST = (
+    r"ast enqueued (?:[NH]CCL )?work: #issued,(?: last started (?:[NH]CCL )?work: -?\d+ "
+    r"(?:\(\w*\))?,)? last completed (?:[NH]CCL )?work: #finished"
+)
+_RANKS = r"\[(?P<ranks>[\d,\s]{1,40000})\]"
+_FINGERPRINT = r"CollectiveFingerPrint\((?P<%s>(?:[^()]|\((?:[^()]|\([^()]*\)){0,600}\)){0,900})\)"
+_NCCL_CALL = (
+    r" (?P<count_at>[0-9a-f]{1,15}) sendbuff \S{1,20} recvbuff \S{1,20} (?:acc \S{1,20} )?"
+    r"count #count datatype #dtype op #reduce_op root #root comm (?P<comm>0x[0-9a-f]{1,16}) "
+    r"\[nranks=#size\]"
+)
+_HEARTBEAT = r"\[@host/#device\]"
+
+_WATCHDOG = (
+    Message(
+        "work_timeout",
+        "Watchdog caught collective operation timeout:",
+        _WORK + "(?: ran for #elapsed)?",
+        f"(?:{_GROUP}{_RETHROWN})?",
+    ),
+    Message("work_timeout", "Work Work", _WORK[5:] + " timed out", _GROUP),
+    Message("work_timeout", "Caught collective operation timeout:", _WORK, _GROUP),
+    Message(
+        "work_status",
+        "Timeout at NCCL work:|Timeout at HCCL work:|detected by watchdog at work",
+        r"(?: sequence id)?:? #seq(?:,| PG status:) l" + _LAST,
+        _GROUP + r"(?:Exception \(either an error or timeout\)|failure)? ",
+    ),
+    Message(
+        "work_status",
+        "Received a dump signal|Received a global dump signal|Received a timeout signal",
+        r".{0,260}?L" + _LAST,
+        _GROUP,
+    ),
+    Message("dump_signal", "Received a dump signal|Observed flight recorder dump signal"),
+    Message(
+        "watchdog_stuck",
+        "Heartbeat monitor timed out|watchdog got stuck for",
+        "",
+        f"(?:{_GROUP}[^\\[]{{0,40}})?",
+    ),
+    Message(
+        "failed_stack",
+        "Stack trace of the failed collective:",
+        r"(?P<frames>(?: \#\d+ \S{1,200} from \S{1,400}?:\d+){1,200})",
+    ),
+    Message("desync", "Timeout at collective:", r" @op, \##seq", r"\[#index\] "),
+    Message("desync_finished", "finished collective #", r"#seq, but didn't join", _RANKS + " "),
+    Message("desync_started", "joined but didn't finish collective #", "#seq", _RANKS + " "),
+    Message("desync_never", "are the lagging ranks", "", "ranks " + _RANKS + " "),
+    Message(
+        "desync_snapshot",
+        "started ranks:|finished ranks:",
+        r"(?P<rows>(?:[^#]{0,200}?\[[\d,\s]{1,40000}\] (?:started|finished) [A-Z_]{1,40}){1,32})",
+        r"\##seq ",
+    ),
+    Message(
+        "fingerprints",
+        "Detected mismatch between collectives on ranks.",
+        r" Rank #index is running (?:inconsistent )?collective: "
+        + _FINGERPRINT % "call"
+        + r"(?:, but Rank #other is running collective: "
+        + _FINGERPRINT % "other_call"
+        + ")?",
+    ),
+)
+
+_TORCH = (
+    Message(
+        "monitored_barrier", "failed to pass monitoredBarrier", "", r"Ranks? (?P<ranks>\d[\d,\s]*)"
+    ),
+    Message("timeout", "Timed out waiting", r" #timeout ms for (?:recv|send) operation"),
+    Message(
+        "timeout", "Application timeout caused pair closure|successfully reached monitoredBarrier"
+    ),
+    Message(
+        "peer_lost", "Connection closed by peer|Connection reset by peer|Failed to recv, got 0"
+    ),
+    Message("peer_lost", "Connection closed by remote peer|remote process exited|ncclRemoteError"),
+    Message("peer_lost", "NCCL communicator was aborted|failed to send a keep-alive heartbeat"),
+    Message("peer_lost", 'Failed to check the "should dump" flag'),
+    Message("aborted", "Some NCCL operations have failed|Some HCCL operations have failed"),
+    Message("gloo_size", "op.preamble.length <= op.nbytes", r"(?:\. #sent vs #room)?"),
+    Message(
+        "ddp_models",
+        "DDP expects same model across all ranks",
+        ", but Rank #index has #own params, while rank #other has inconsistent #theirs",
+    ),
+    Message(
+        "ddp_shapes", "appears not to match sizes of the same param|appears not to match strides"
+    ),
+    Message("zero_order", "disagreement on list", r" \w+ between rank#index and rank#other"),
+    Message(
+        "id_wait",
+        "is setting up NCCL communicator|is setting up HCCL communicator",
+        r" and retrieving \w+ from \[#root\]"
+        r"(?:~key '(?P<key>[^']{0,80})'~error: (?P<why>.{0,40}))?",
+        r"\[#index\] ",
+    ),
+    Message("gloo_connect", "connectFullMesh failed"),
+    Message("no_interface", "Unable to find address for|no socket interface found"),
+    Message("join_timeout", "RendezvousTimeoutError", r"(?![(\w,])"),
+    Message("store_lost", "RendezvousConnectionError|RendezvousClosedError", r"(?![(\w,])"),
+    Message("store_lost", "RendezvousStateError|RendezvousGracefulExitError", r"(?![(\w,])"),
+    Message("clients_missing", "waiting for clients.", " #joined/#size clients joined"),
+    Message(
+        "clients_missing",
+        "Timed out initializing process group in store based barrier",
+        r"(?:~world_size=#size, (?:worker_count|num_workers_joined)=#joined)?",
+    ),
+    Message("store_barrier_wait", "Waiting in store based barrier"),
+    Message("store_barrier_done", "Completed store-based barrier"),
+    Message(
+        "store_unreachable",
+        "client socket has timed out after",
+        r" \w+ while trying to connect to \(@host, #port\)",
+    ),
+    Message(
+        "store_unreachable",
+        "client socket has failed to connect to any network address of",
+        r" \(@host, #port\)",
+    ),
+    Message("store_unreachable", "connect() timed out"),
+    Message("store_wait", "wait timeout after|Socket Timeout"),
+    Message("port_in_use", "server socket has failed to listen on any|EADDRINUSE"),
+    Message("port_in_use", "RuntimeError: Address already in use"),
+)
+
+_NCCL = (
+    _routine("library_call", ": opCount", _NCCL_CALL, r"INFO (?P<op>[A-Za-z]{4,16})"),
+    _routine("broken_call", ": opCount", f"(?!{_NCCL_CALL})"),
+    _routine(
+        "library_init",
+        "comm 0x",
+        r"(?P<comm>[0-9a-f]{1,16}) rank #index nranks #size cudaDev \d+ (?:nvmlDev \d+ )?"
+        r"busId \w+ (?:commId (?P<id>0x[0-9a-f]+) )?"
+        r"(?:parent 0x(?P<parent>[0-9a-f]+) (?:\w+Count #split )?color #color key -?\d+ )?"
+        r"(?:commId (?P<split_id>0x[0-9a-f]+) )?- Init (?P<state>START|COMPLETE)",
+    ),
+    Message("duplicate_device", "Duplicate GPU detected"),
+    Message("truncated", "message truncated|Message truncated", " : receiving"),
+    Message("truncated", "collective mismatch error"),
+    Message(
+        "nccl_connect", "socketStartConnect: Connect to|socketPollConnect", r"~(?:fail|return)"
+    ),
+    Message("nccl_connect", "NCCL WARN Connect to|NCCL WARN Call to connect", "~(?:fail|timeout)"),
+    Message(
+        "shared_memory", "Error while creating shared memory segment|failed to extend /dev/shm"
+    ),
+    Message(
+        "shared_memory", "Call to posix_fallocate failed|Error while attaching to shared memory"
+    ),
+    Message("pinned_memory", "Call to ibv_reg_mr|Call to ibv_create_cq|Call to ibv_create_qp"),
+    Message("old_driver", "CUDA driver version is insufficient"),
+    Message("peer_access", "peer access is not supported between these two devices"),
+    Message("init_failed", "ncclCommInitRank failed|ncclCommInitRankConfig failed"),
+    Message("init_failed", "NCCL error in:", r" \S{0,200}NCCLUtils\.[ch]pp"),
+    Message("library_error", "NCCL error|HCCL error in|HCCL function error|NCCL WARN Cuda failure"),
+    Message(
+        "link_retries",
+        "Got completion from peer",
+        r" (?P<peer>[\w.:]{1,60})~with (?:status=|error )(?:\w+\()?#status",
+    ),
+    Message("link_retries", "Got completion with error", " #status"),
+    Message(
+        "link_down",
+        "Got async event|Got async error event|async fatal event",
+        r"~(?:port error|catastrophic|fatal)",
+    ),
+)
+
+_DEVICES = (
+    Message(
+        "ecc", "uncorrectable ECC error|cudaErrorECCUncorrectable|CUDA_ERROR_ECC_UNCORRECTABLE"
+    ),
+    Message("nvlink", "uncorrectable NVLink error|Invalid access of peer GPU memory over nvlink"),
+    Message("device_lost", "has fallen off the bus|GPU is lost"),
+    Message("device_lost", "Unable to determine the device handle for"),
+    Message(
+        "xid_hardware",
+        "Xid (",
+        r"(?P<bus>[\w:.]{1,30})\): (?P<xid>48|6[24]|7[49]|9[45]|119|120|14[0359])\b",
+    ),
+    Message("xid_software", "Xid (", r"(?P<bus>[\w:.]{1,30})\): (?P<xid>13|31|43)\b"),
+    Message("npu_memory", "error code is 50705|error code:50705|runtime result = 50705", "[34]"),
+    Message("npu_link", "error code is 507056|error code:507056|runtime result = 507056"),
+    Message("npu_link", "EI0012|EI0013", r"\)?:"),
+    Message("npu_port_down", "EJ0002", r"\)?:"),
+)
+
+_ASCEND = (
+    Message("notify_timeout", "EI0002", r"\)?:"),
+    Message("notify_timeout", "Notify register times out|Task run failed|FFTS+ run failed"),
+    Message("notify_peer", "Notify record from remote rank|Waiting peer rank", r":? \[?#peer"),
+    Message("timeout", "error code is 50704|error code:50704|runtime result = 50704", "[68]"),
+    Message("timeout", "EE1002", r"\)?:"),
+    Message("link_timeout", "EI0006", r"\)?:"),
+    Message("link_timeout", "Getting socket times out|Transport init error"),
+    Message("link_peer", "remoteUserrank[|dst_rank[", r"#peer\]"),
+    Message("hccl_arguments", "EI0005", r"\)?:"),
+    Message("hccl_arguments", "CMD information", r" \w+ check fail"),
+    Message("hccl_absent", "EI0015", r"\)?:"),
+    Message("hccl_absent_ranks", "Failed to connect agent", " " + _RANKS),
+    Message(
+        "hccl_present_ranks",
+        "connected rankinfo[LINE",
+        r" \d+\]: (?P<ranks>(?:\[\d{1,20}\],? ){1,64})",
+    ),
+    Message("hccp", "EJ0001", r"\)?:"),
+    Message("hccp", "Failed to initialize the HCCP process"),
+    Message("hccl_port", "EI0019|EI0020|EJ0003", r"\)?:"),
+    Message("hccl_settings", "EI0001|EI0004|EI0008|EI0014|EI0017", r"\)?:"),
+    Message("hccl_transport", "EI0007|EI0009|EI0010|EI0011", r"\)?:"),
+    Message("library_error", "EI0003|EI9999", r"\)?:"),
+    Message("out_of_memory", "EL0004", r"\)?:"),
+    Message(
+        "heartbeat",
+        "Cluster Exception Location[IP/ID]:",
+        " " + _HEARTBEAT + r".{0,200}?ExceptionType: \[(?P<state>Stuck|Heartbeat|Error)",
+    ),
+    Message(
+        "heartbeat", "serverId[", r"@host\], deviceId\[#device\], (?P<state>Stuck|Heartbeat|Error)"
+    ),
+    Message("heartbeat", "crimer rank", " " + _HEARTBEAT + r" status\[(?P<state>STUCK|LOST|ERROR)"),
+    Message("identity", "(PID:", r" #pid, Device: #device, RankID: #rank\)"),
+    Message(
+        "hccl_init",
+        "Entry-HcclCommInitRootInfo",
+        r"\w*: ranks\[#size\], rank\[#index\](?:~identifier\[(?P<id>[^\]]{0,128})\])?"
+        r"~deviceLogicId\[#device\]",
+    ),
+    Message(
+        "hccl_task",
+        "groupRank information is group:",
+        r" \[(?P<id>[^\]]{0,128})\]~rankSize\[#size\], rankId\[#index\]",
+    ),
+    Message(
+        "hccl_task_data",
+        "opData information is",
+        r"~index\[#seq\], count\[#count\](?:~dataType\[@dtype\])?",
+    ),
+    Message("hccl_task_op", "base information is", r"~tag\[(?P<op>[A-Za-z]{4,20})_"),
+    _routine(
+        "hccl_call",
+        "Entry-Hccl",
+        r"(?P<op>[A-Za-z]{4,20}): tag\[[A-Za-z]{0,20}_?(?P<id>[^\]]{0,160})\]~[cC]ount\[#count\]~"
+        r"[dD]ataType\[@dtype\]~localRank\[#index\]",
+    ),
+)
+
+_ENDINGS = (
+    Message("exception", "Error|Exception", r"(?![\w(.'\x22])"),
+    Message("exception", "KeyboardInterrupt|StopIteration"),
+    Message("uncaught", "terminate called after throwing", r"~what\(\): "),
+    Message("uncaught", "watchdog thread terminated with exception:", " "),
+    Message("out_of_memory", "CUDA out of memory|NPU out of memory|HIP out of memory", r"\. Tried"),
+    Message("crash", "Fatal Python error:", " (?P<how>Segmentation|Bus|Illegal|Floating)"),
+    Message("crash", "Segmentation fault (core dumped)|Caught signal 11|Signal: Segmentation"),
+    Message("torchrun_exit", "failed (exitcode:", r" #code\) local_rank: #local \(pid: #pid\)"),
+    Message(
+        "torchrun_summary",
+        "(local_rank:",
+        r" #local\)~exitcode : #code \(pid: #pid\)",
+        r"(?:host : (?P<host>[\w.-]{1,80}?)\s.{0,140}?)?rank : #rank ",
+    ),
+    Message("launcher_stop", "Sending process", " #pid closing signal"),
+    Message("launcher_stop", "Unable to shutdown process", " #pid"),
+    Message("deepspeed_exit", "exits with return code =", " #code"),
+    Message("spawn_exit", "terminated with signal", " (?P<how>SIG[A-Z]+)", "process #local "),
+    Message("spawn_exit", "terminated with exit code", " #code", "process #local "),
+    Message("spawn_exit", "terminated with the following error", "", "Process #local "),
+    Message("spawn_exit", "died with <Signals.", "(?P<how>SIG[A-Z]+)"),
+    Message(
+        "rank_exit",
+        "Child process with PID",
+        " #pid terminated with code #code",
+        r"\[rank: #rank\] ",
+    ),
+    Message(
+        "rank_exit",
+        "noticed that process rank",
+        r" #rank with PID \d+ on node (?P<host>\S{1,80}?) exited on signal #signal",
+    ),
+    Message("rank_exit", "Process name:", r" \[\[\d+,\d+\],#rank\]~Exit code: #code"),
+    Message(
+        "task_exit",
+        "srun: error:",
+        r" @host: tasks? (?P<tasks>[\d,-]{1,400}): "
+        r"(?:Exited with exit code #code|"
+        r"(?P<how>Killed|Segmentation|Out Of Memory|Bus|Aborted|Terminated))",
+    ),
+    Message("host_memory", "oom-kill event|oom_kill event|OOMKilled"),
+    Message("host_memory", "ut of memory: Kill", r"(?:ed)? process #pid"),
+    Message(
+        "host_memory",
+        "killed due to memory pressure",
+        "",
+        r"(?<!\d)[1-9]\d* Workers \(tasks / actors\) ",
+    ),
+    Message("host_memory", "killed due to the node running low on memory"),
+    Message("worker_died", "The actor died unexpectedly|A worker died or was killed"),
+    Message("node_failure", "DUE TO NODE FAILURE|srun: error: Node failure on"),
+    Message("cancelled", "DUE TO TIME LIMIT|DUE TO PREEMPTION|death signal, shutting down workers"),
+    Message("cancelled", "CANCELLED AT", r" [\dT:-]+ \*"),
+)
+
+_SCHEDULERS = (
+    Message(
+        "launch_refused", "srun: error: Task launch for|srun: error: Application launch failed"
+    ),
+    Message("launch_refused", "error: Unable to allocate resources|error: Unable to create step"),
+    Message("launch_refused", "Batch job submission failed|error: execve():"),
+    Message(
+        "launch_refused", "There are not enough slots available|was unable to launch the specified"
+    ),
+    Message(
+        "launch_refused",
+        "unable to reliably start one or more daemons|was unable to find the specified exec",
+    ),
+    Message("ssh_failed", "ssh exited with exit code 255|Host key verification failed"),
+    Message(
+        "ssh_failed",
+        "Permission denied (publickey|ssh: connect to host|ssh: Could not resolve hostname",
+    ),
+    Message("no_resources", "dispatch resource timeout|Placement group creation timed out"),
+    Message("queued", "queued and waiting for resources|step creation temporarily disabled"),
+    Message(
+        "queued", "step creation still disabled|FailedScheduling|cannot be scheduled right now"
+    ),
+    Message("queued", "No available node types can fulfill resource request"),
+    Message("submitted", "start submit deepspeed task"),
+    Message("allocated", "has been allocated resources|srun: Step created|Successfully assigned"),
+)
+
+_SIGNS = (
+    _routine(
+        "banner", "Setting OMP_NUM_THREADS environment variable", r"(?:.{0,320}?as needed\.)?"
+    ),
+    _routine("banner", "Rendezvous'ing worker group"),
+    _routine("master", "Initializing distributed tasks at:|distributed tasks at:", " @host"),
+    _routine(
+        "nodes",
+        "--nnodes|--num_nodes|--num_machines|nnodes=|NNODES=|SBATCH --nodes|num_nodes:",
+        r"[=\s]*#count",
+    ),
+    _routine("one_node", "--standalone|WORLD INFO DICT: {'localhost'"),
+    _routine(
+        "world",
+        "world_size|WORLD_SIZE|world size",
+        r"['\x22]? [=:]? #size\b",
+        r"(?<![\w-])(?:dist_)?",
+    ),
+    _routine("world", "processes registered. Starting with", " #size"),
+    _routine("world", "MEMBER:", r" \d+/#size"),
+    _routine("folded", "x across cluster]"),
+    _routine(
+        "bar",
+        "%",
+        r"\|[^|]{0,400}\| (?P<done>[\d.]+[kMG]?)/(?P<total>[\d.]+[kMG]?) \[(?P<elapsed>[\d:]{4,9})<"
+        r"(?P<rate>[^\]]{0,60})",
+        r"(?:(?P<title>[A-Za-z][\w\s()=-]{0,60}): )?\d{1,3}",
+    ),
+    _routine("training", "'loss':|loss=|loss:|Loss:|loss =|lm loss", r" \d"),
+    _routine("saving", "Saving model|Saving checkpoint|saving checkpoint"),
+    _routine("finished", "exits successfully|worker group successfully finished|'train_runtime'"),
+    _routine("finished", "Training completed|Training complete|Training finished"),
+    _routine("worker", "NCCL INFO|NCCL version|[rank|[Rank |[Gloo]|[c10d]|] HCCL(|ProcessGroup"),
+    _routine(
+        "launcher", "torch.distributed|torch/distributed|ds_accelerator|launch.py:|Ray instance"
+    ),
+)
+
+MESSAGES = (*_WATCHDOG, *_TORCH, *_NCCL, *_DEVICES, *_ASCEND, *_ENDINGS, *_SCHEDULERS, *_SIGNS)
+
+# For RE2. A bare "Error" would select too many lines.
+ALARM_CUES = "|".join(
+    [
+        r"[a-z](?:Error|Exception)(?::|\s*$)",
+        *(
+            re.escape(cue).replace(r"\ ", " ")
+            for message in MESSAGES
+            if not message.routine and message.cues != "Error|Exception"
+            for cue in message.cues.split("|")
+        ),
+    ]
+)

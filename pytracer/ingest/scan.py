@@ -1,0 +1,136 @@
+"""Applies the table of messages to a log."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from pytracer.capture.redaction import redact_text
+from pytracer.ingest.mentions import Mention, Mentions
+from pytracer.ingest.messages import MESSAGES, Message
+from pytracer.ingest.passage import Passage
+from pytracer.ingest.prefixes import PREFIX
+from pytracer.ingest.settings import find_device_table, find_launch
+from pytracer.ingest.skim import Excerpt, Skimmer
+from pytracer.ingest.tracebacks import Tracebacks, error_text
+from pytracer.ingest.voices import Voice, voice_at
+
+# Routine messages of which each one matters. Of the others, the first and the last few do.
+_CALLS = ("library_call", "hccl_call")
+_EVERY_ONE = (*_CALLS, "library_init")
+_FIRST_FEW, _LAST_FEW = 8, 48
+_MOST_PER_PASSAGE = 25_000
+_LEAD_CHARS, _LEAD_CHARS_OF_RANKS = 320, 8000
+_QUOTE_CHARS = 320
+_PROSE = re.compile("```|^#{1,4} |[\u3000-\u9fff]", re.MULTILINE)
+_LAUNCHER_HEADER = re.compile(
+    r"(?:[WI]\d{4}|\[?\d{4}-)[\d\s:.,\]-]{0,80}\S{0,200}?torch.distributed.run"
+    r"(?:\.py:\d+\]|:\s*\[WARNING\])|WARNING:\S{0,40}"
+)
+_OUTPUT = re.compile(r"\d\d:\d\d|INFO|WARN|Warning|[Rr]ank|[Ll]oading|[Ee]poch|[Ss]tep|loss|\d%")
+
+
+class Scanner:
+    """Collects the mentions of any number of files."""
+
+    def __init__(self, problems: list[str]):
+        self.mentions = Mentions()
+        self.whole = True  # whether every line of every file was parsed
+        self._problems = problems
+        self._order = self._found = 0
+
+    def scan(self, file: str, chunks: Iterator[bytes]) -> bool:
+        """Whether the file holds anything that is recognised."""
+        skimmer, before = Skimmer(), self._found
+        for excerpt in skimmer.excerpts(chunks):
+            passage = Passage(excerpt)
+            for mention in _Reader(file, passage, self._order).mentions(excerpt):
+                self._found += 1
+                self.mentions.add(mention, repeats_count=mention.name in _CALLS)
+            self._order += len(passage.text) + 1
+        self.whole &= not skimmer.skimmed
+        if skimmer.lines_skipped:
+            self._problems.append(
+                f"{file} has too many error lines to parse; "
+                f"{skimmer.lines_skipped:,} in its middle were skipped"
+            )
+        return self._found > before
+
+
+class _Reader:
+    def __init__(self, file: str, passage: Passage, order: int):
+        self._file, self._passage, self._order = file, passage, order
+        self._text = passage.text
+        self._tracebacks = Tracebacks(passage.text)
+
+    def mentions(self, excerpt: Excerpt) -> Iterator[Mention]:
+        for message in MESSAGES:
+            # Calls matter where the log ends, and only an unbroken run of them can be compared.
+            skipped = message.name in _CALLS and not excerpt.is_last
+            if not skipped and (excerpt.in_full or not message.routine):
+                found = (self._read(message, m, excerpt) for m in self._matches(message))
+                yield from filter(None, found)
+        if excerpt.in_full:
+            for name, find in (("launch", find_launch), ("devices", find_device_table)):
+                for fields, start, end in find(self._text):
+                    yield self._mention(name, fields, Voice(start=start), start, end)
+
+    def _matches(self, message: Message) -> list[re.Match[str]]:
+        found = [
+            match
+            for word, pattern in message.searches
+            if word in self._text
+            for match in pattern.finditer(self._text)
+            if match.end() > self._passage.seen
+        ]
+        found.sort(key=lambda match: match.start())
+        if message.routine and message.name not in _EVERY_ONE:
+            del found[_FIRST_FEW:-_LAST_FEW]
+        del found[_MOST_PER_PASSAGE // 2 : -_MOST_PER_PASSAGE // 2]
+        return found
+
+    def _read(self, message: Message, match: re.Match[str], excerpt: Excerpt) -> Mention | None:
+        text, start, end = self._text, match.start(), match.end()
+        groups: dict[str, Any] = match.groupdict()
+        if message.lead:
+            reach = _LEAD_CHARS_OF_RANKS if "ranks" in message.lead.groupindex else _LEAD_CHARS
+            lead = message.lead.search(text, max(0, start - reach), start)
+            if lead is None:
+                return None
+            groups |= lead.groupdict()
+            start = lead.start()
+        if message.name == "exception":
+            raised = self._tracebacks.exception_at(start, end)
+            if raised is None:
+                return None
+            groups, start, end = raised
+        elif message.name == "uncaught":
+            groups["text"] = error_text(text, end)
+        elif message.name in ("banner", "submitted"):
+            groups["then_silence"] = excerpt.is_last and _is_silence(text[end : end + 20_000])
+        fields = {name: value for name, value in groups.items() if value is not None}
+        return self._mention(message.name, fields, voice_at(text, start), start, end)
+
+    def _mention(
+        self, name: str, fields: dict[str, Any], voice: Voice, start: int, end: int
+    ) -> Mention:
+        passage, text = self._passage, self._text
+        begin = voice.start if voice.start >= 0 else passage.line_start(start)
+        begin = begin if start - begin < _QUOTE_CHARS // 2 else start
+        stop = text.find("\n", end, begin + _QUOTE_CHARS)
+        shown = " ".join(text[begin : stop if stop >= 0 else begin + _QUOTE_CHARS].split())
+        shown = redact_text(shown) if name == "launch" else shown
+        quote = f"{self._file}:{passage.line_number(begin)}: {shown}"
+        order = self._order + start
+        return Mention(name, fields, voice, self._file, order, quote, passage.labels(start))
+
+
+def _is_silence(rest: str) -> bool:
+    """Whether no more output follows. A report's own words after the log do not count."""
+    log = _PROSE.split(rest, maxsplit=1)[0]
+    return not _OUTPUT.search(PREFIX.sub(_only_mark, _LAUNCHER_HEADER.sub("", log)))
+
+
+def _only_mark(prefix: re.Match[str]) -> str:
+    return prefix["mark"] or ""

@@ -1,0 +1,112 @@
+"""Python's tracebacks, also when several ranks print theirs at once."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from pytracer.ingest.voices import MARK, RECORD_START
+
+_STEP = re.compile(
+    r'Traceback\s*\(most\s*recent|File\s*"([^"]{1,400})",\s*line\s*(\d{1,9}),\s*in\s*([\w<>.]{1,80})'
+)
+_MARK_BEFORE = re.compile(MARK.pattern + r"\s*\Z")
+_CLASS = re.compile(r"(?:[a-z_]\w*\.)*(?:[A-Z]\w*)?\Z")
+_IN_CODE = re.compile(r"""(?:["'(.]|\braise\s+|\bexcept\s+)\Z""")
+_LOGGED_FRAME = re.compile(r"(?:\.py:\d+\]|\[\d+/\d+(?:_\d+)?\]|\[WARNING\])\s*\Z")
+_SURVIVED = re.compile(
+    r"Exception\s*ignored|Logging\s*error|Exception\s*in\s*thread|Error\s*in\s*atexit|"
+    r"[Rr]etrying|[Ss]kipping|[Ff]alling\s*back|[Ii]gnoring"
+)
+_CHAINED = re.compile(r"(?:\s|\[rank\d+\]:)*(?:During\s*handling|The\s*above\s*exception)")
+_TEXT_END = re.compile(
+    rf"{RECORD_START.pattern}|{MARK.pattern}|(?<=\.)\s*\n|\n\s*\n|\n\s*\[|```|The\s*above\s*exc"
+)
+_TEXT_CHARS = 500
+_REACH, _REACH_IF_MARKED = 1200, 20_000
+_MOST_FRAMES = 40
+
+
+@dataclass(frozen=True, slots=True)
+class _Step:
+    position: int
+    frame: tuple[str, int, str] | None  # None for the line that opens a traceback
+
+
+class Tracebacks:
+    def __init__(self, text: str):
+        self._text = text
+        self._ended: set[int] = set()
+
+    def exception_at(self, start: int, end: int) -> tuple[dict[str, Any], int, int] | None:
+        """Given the end of a class name: the exception's fields and extent, if it is one.
+
+        Ask in the order of the text, since a traceback ends at its first exception.
+        """
+        text = self._text
+        name = _CLASS.search(text, max(0, start - 100), start)
+        start = name.start() if name else start
+        if text[start:end] == "Error" or _IN_CODE.search(text, max(0, start - 12), start):
+            return None
+        steps = self._steps_before(start)
+        if not text.startswith(":", end) and (not steps or text[start:end] == "Exception"):
+            return None
+        said = error_text(text, end) if text.startswith(":", end) else ""
+        stop = _text_end(text, end) if said else end
+        self._ended.update(step.position for step in steps[-1:])
+        fields = {
+            "text": text[start:end] + said,
+            "stack": [step.frame for step in steps if step.frame],
+            "chained": bool(_CHAINED.match(text, stop, stop + 200)),
+            "survived": bool(steps) and self._was_only_logged(steps),
+        }
+        return fields, start, stop
+
+    def _steps_before(self, position: int) -> list[_Step]:
+        rank = self._rank_at(position)
+        steps, reach = self._steps[rank], _REACH if rank is None else _REACH_IF_MARKED
+        at = bisect_left(steps, position, key=lambda step: step.position)
+        found: list[_Step] = []
+        for step in reversed(steps[max(0, at - _MOST_FRAMES) : at]):
+            if step.position in self._ended or position - step.position > reach:
+                break
+            found.insert(0, step)
+            position = step.position
+            if step.frame is None:
+                break
+        return found
+
+    def _was_only_logged(self, steps: list[_Step]) -> bool:
+        first, last = steps[0].position, steps[-1].position
+        if _LOGGED_FRAME.search(self._text, max(0, last - 40), last):
+            return True
+        introduced = _SURVIVED.search(self._text, max(0, first - 200), first)
+        return bool(introduced) and self._rank_at(first) is None
+
+    def _rank_at(self, position: int) -> str | None:
+        mark = _MARK_BEFORE.search(self._text, max(0, position - 32), position)
+        return mark[1] if mark else None
+
+    @cached_property
+    def _steps(self) -> dict[str | None, list[_Step]]:
+        steps: dict[str | None, list[_Step]] = defaultdict(list)
+        for match in _STEP.finditer(self._text):
+            file = match[1] and match[1].replace("\n", "")
+            frame = (file, int(match[2]), match[3]) if file else None
+            steps[self._rank_at(match.start())].append(_Step(match.start(), frame))
+        return steps
+
+
+def error_text(text: str, start: int) -> str:
+    """An error's words on one line, to where another record starts."""
+    return " ".join(text[start : _text_end(text, start)].split())
+
+
+def _text_end(text: str, start: int) -> int:
+    # An error's text can itself begin like a record, as in "RuntimeError: [ERROR] HCCL error".
+    end = _TEXT_END.search(text, start + 4, start + _TEXT_CHARS)
+    return end.start() if end else min(len(text), start + _TEXT_CHARS)
