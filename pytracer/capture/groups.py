@@ -136,6 +136,7 @@ class GroupTracker:
     def _announce_rank(self, rank: int, world_size: int) -> None:
         if self._identity != (rank, world_size):
             self._identity = (rank, world_size)
+            native.library().pytracer_rank_is_named()
             native.event("rank", rank=rank, world_size=world_size, store=self._store)
         if self._bind is None:
             self._bind = self._become_rank()

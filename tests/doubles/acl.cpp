@@ -1,0 +1,94 @@
+// A stand-in libascendcl.so: devices, contexts and events.
+#include <atomic>
+#include <memory>
+
+#include "device.h"
+
+using namespace stand_in;
+
+namespace {
+
+constexpr int kSuccess = 0, kNoContext = 107002, kNotComplete = 107006, kInternal = 507899;
+constexpr uint32_t kPooled = 0x1, kTimeLine = 0x8;
+
+struct EventState {
+    uint32_t flags;
+    std::atomic<int> pending{0};
+    std::atomic<uint64_t> reachedNs{0};
+};
+
+// A stream may still hold an event that has been destroyed.
+using Event = std::shared_ptr<EventState>;
+
+int g_context;
+std::atomic<int32_t> g_device;
+thread_local void* t_context;
+
+}  // namespace
+
+extern "C" {
+
+int aclrtSetDevice(int32_t device) {
+    g_device = device;
+    t_context = &g_context;
+    return kSuccess;
+}
+
+int aclrtGetDevice(int32_t* device) {
+    *device = g_device;
+    return t_context ? kSuccess : kNoContext;
+}
+
+int aclrtGetCurrentContext(void** context) {
+    *context = t_context;
+    return t_context ? kSuccess : kNoContext;
+}
+
+int aclrtSetCurrentContext(void* context) {
+    t_context = context;
+    return kSuccess;
+}
+
+int aclmdlRICaptureGetInfo(void* stream, int* status, void**) {
+    *status = isCapturing(stream);
+    return fails("aclmdlRICaptureGetInfo") ? kInternal : kSuccess;
+}
+
+int aclrtCreateEventExWithFlag(Event** event, uint32_t flags) {
+    if (!t_context) return kNoContext;
+    if (fails("aclrtCreateEvent")) return kInternal;
+    *event = new Event(new EventState{flags});
+    return kSuccess;
+}
+
+int aclrtRecordEvent(Event* event, void* stream) {
+    if (isCapturing(stream)) violation("an event was captured, and can never be queried");
+    if ((*event)->flags == (kPooled | kTimeLine)) violation("a pooled event can block its caller");
+    if (!t_context) return kNoContext;
+    if (fails("aclrtRecordEvent")) return kInternal;
+    ++(*event)->pending;
+    enqueue(stream, [state = *event] {
+        state->reachedNs = deviceClockNs();
+        --state->pending;
+    });
+    return kSuccess;
+}
+
+int aclrtQueryEventStatus(Event* event, int* status) {
+    *status = (*event)->pending == 0;
+    return fails("aclrtQueryEventStatus") ? kInternal : kSuccess;
+}
+
+int aclrtEventElapsedTime(float* milliseconds, Event* start, Event* end) {
+    for (const Event& event : {*start, *end}) {
+        if (event->pending || !(event->flags & kTimeLine)) return kNotComplete;
+    }
+    *milliseconds = ((*end)->reachedNs - (*start)->reachedNs) / 1e6;
+    return kSuccess;
+}
+
+int aclrtDestroyEvent(Event* event) {
+    delete event;
+    return kSuccess;
+}
+}
