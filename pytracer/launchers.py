@@ -47,7 +47,9 @@ def mentions_forking_launcher(command: Sequence[str]) -> bool:
 
 def assigned_rank(environment: Mapping[str, str]) -> tuple[int, int] | None:
     """The rank and world size that a launcher gave. A rank's children inherit them too."""
-    for names in _RANK_VARIABLES:
+    # A batch script has the variables of task 0, though it is no task.
+    in_script = environment.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in environment
+    for names in _RANK_VARIABLES[: -1 if in_script else None]:
         rank, size = (environment.get(name, "") for name in names)
         if re.fullmatch(r"[0-9]{1,7}", rank) and re.fullmatch(r"[0-9]{1,7}", size):
             return int(rank), int(size)

@@ -12,6 +12,7 @@ from typing import Any
 
 from pytracer.capture import native
 from pytracer.capture.harmless import harmless, wrap
+from pytracer.capture.redaction import redact_text
 
 _LONGEST_TEXT = 2000
 _DEEPEST_STACK = 100
@@ -35,7 +36,7 @@ def record(error: BaseException | None) -> None:
         return
     frames = list(traceback.walk_tb(error.__traceback__))[-_DEEPEST_STACK:]
     stack = [(frame.f_code.co_filename, line or 0, frame.f_code.co_name) for frame, line in frames]
-    text = f"{type(error).__name__}: {error}".removesuffix(": ")[:_LONGEST_TEXT]
+    text = redact_text(f"{type(error).__name__}: {error}".removesuffix(": "))[:_LONGEST_TEXT]
     _record_once(text, tuple(stack), os.getpid())
 
 

@@ -19,6 +19,8 @@ from weakref import WeakSet
 
 from pytracer.capture import endings, native
 from pytracer.capture.harmless import harmless, wrap
+from pytracer.capture.introduction import introduce
+from pytracer.capture.redaction import redact_text
 from pytracer.ranges import fold
 
 Bind = Callable[[Any, int], None]
@@ -62,7 +64,7 @@ class GroupTracker:
             yield from original(*args, **kwargs)
         except Exception as error:
             self._in_rendezvous = False
-            _phase("init_process_group", "failed", text=str(error)[:1000])
+            _phase("init_process_group", "failed", text=redact_text(str(error))[:1000])
             raise
 
     @harmless
@@ -77,7 +79,9 @@ class GroupTracker:
         if rank >= 0:
             self._announce_rank(rank, world_size)
         self._in_rendezvous = True
-        _phase("init_process_group", "began")
+        host = address.hostname or os.environ.get("MASTER_ADDR", "")
+        endpoint = self._store if address.scheme == "file" else f"{host}:{self._store}"
+        _phase("init_process_group", "began", endpoint=endpoint)
 
     def _new_group(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         given = self._enter_new_group(original, args, kwargs) or {}
@@ -138,6 +142,7 @@ class GroupTracker:
             self._identity = (rank, world_size)
             native.library().pytracer_rank_is_named()
             native.event("rank", rank=rank, world_size=world_size, store=self._store)
+            introduce()
         if self._bind is None:
             self._bind = self._become_rank()
 
@@ -193,6 +198,6 @@ def _ending_phase(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        _phase(name, "failed", text=str(error)[:1000])
+        _phase(name, "failed", text=redact_text(str(error))[:1000])
         raise
     _phase(name, "ended")
