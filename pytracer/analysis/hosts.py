@@ -60,6 +60,10 @@ class Task:
     def is_launcher(self) -> bool:
         return bool(self.events("launch")) or is_launcher(self.command)
 
+    @property
+    def is_fork(self) -> bool:
+        return self.parent is not None and self.parent.command == self.command
+
     @cached_property
     def declared_rank(self) -> int | None:
         return next((source.rank for source in self.sources if source.rank is not None), None)

@@ -1,0 +1,131 @@
+"""Who is at a rendezvous: torchrun's agents, or ranks inside init_process_group."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pytracer.analysis.hosts import Task
+from pytracer.analysis.snapshots import port_of
+from pytracer.analysis.state import SECOND
+from pytracer.launchers import is_elastic_launcher, option
+
+LONG_WAIT_NS = 5 * SECOND
+_JOINED = re.compile(r"(\d+)/\d+ clients joined")
+
+
+@dataclass(frozen=True)
+class Attendee:
+    task: Task
+    endpoint: str
+    waited_ns: int
+    error: str = ""
+
+    @property
+    def port(self) -> str:
+        return port_of(self.endpoint)
+
+    @property
+    def listens(self) -> bool:
+        snapshots = self.task.snapshots[-1:]
+        own = (port_of(s.local) for last in snapshots for s in last.sockets_that("listens"))
+        return self.port in own or bool(_JOINED.search(self.error))
+
+    @property
+    def stance(self) -> str:
+        if re.search(r"EADDRINUSE|[Aa]ddress already in use", self.error):
+            return f"could not listen on port {self.port}: it is in use"
+        if self.listens:
+            return f"listens on port {self.port}"
+        if ":" not in self.endpoint:
+            return f"waits at {self.endpoint}" if self.endpoint else "waits"
+        if not self.task.snapshots:
+            return f"meets at {self.endpoint}"
+        peers = self.task.snapshots[-1].sockets_that("connected")
+        connected = any(port_of(socket.remote) == self.port for socket in peers)
+        return f"{'is connected to' if connected else 'dials'} {self.endpoint}"
+
+
+@dataclass(frozen=True)
+class Agent(Attendee):
+    backend: str = "static"
+    id: str = ""
+    nodes: int = 1
+    per_node: int = 0
+    node_rank: int | None = None
+
+    def ranks_of(self, node_rank: int) -> range:
+        return range(node_rank * self.per_node, (node_rank + 1) * self.per_node)
+
+
+def waiting_agent(task: Task) -> Agent | None:
+    """The launcher, if it never got through its rendezvous."""
+    events = task.events("launch")
+    if not events:
+        return _from_snapshot(task)
+    last, settings = events[-1], events[0].data
+    began = next((e for e in reversed(events) if e.data.get("state") == "began"), last)
+    if last.data.get("state") == "ended":
+        return None
+    node_rank = settings.get("node_rank")
+    return Agent(
+        task,
+        _with_port(str(settings.get("endpoint", ""))),
+        task.process.last_seen_ns - began.time_ns,
+        str(last.data.get("text", "")),
+        str(settings.get("backend", "")),
+        str(settings.get("id", "")),
+        int(settings.get("nodes", 1)),
+        int(settings.get("per_node", 0)),
+        None if node_rank is None else int(node_rank),
+    )
+
+
+def nobody_else_came(attendees: Sequence[Attendee]) -> bool:
+    """Whether the store itself shows it. A missing trace does not: it may be on another disk."""
+    for host in (attendee for attendee in attendees if attendee.listens):
+        invited = [attendee for attendee in attendees if attendee.port == host.port]
+        if joined := _JOINED.search(host.error):
+            return int(joined[1]) <= len(invited)
+        known = {
+            port_of(socket.local)
+            for attendee in invited
+            for snapshot in attendee.task.snapshots[-1:]
+            for socket in snapshot.sockets
+        }
+        clients = host.task.snapshots[-1].sockets_that("connected")
+        return all(port_of(c.remote) in known for c in clients if port_of(c.local) == host.port)
+    return False
+
+
+def _from_snapshot(task: Task) -> Agent | None:
+    snapshot = task.snapshot
+    if not (snapshot and is_elastic_launcher(task.command)):
+        return None
+    if not any("/elastic/rendezvous/" in frame.file for frame in snapshot.stack):
+        return None
+
+    def setting(name: str, default: str) -> str:
+        return option(task.command, name) or task.environment.get(f"PET_{name.upper()}", default)
+
+    def number(name: str, default: str) -> int:
+        text = setting(name, default).partition(":")[0]
+        return int(text) if text.isdecimal() else 0
+
+    backend = setting("rdzv_backend", "static")
+    master = f"{setting('master_addr', '127.0.0.1')}:{setting('master_port', '29500')}"
+    return Agent(
+        task,
+        _with_port(setting("rdzv_endpoint", master)),
+        snapshot.time_ns - task.process.header.started_ns,
+        backend=backend,
+        id=setting("rdzv_id", "none"),
+        nodes=number("nnodes", "1"),
+        per_node=number("nproc_per_node", "1"),
+        node_rank=number("node_rank", "0") if backend == "static" else None,
+    )
+
+
+def _with_port(endpoint: str) -> str:
+    return endpoint if re.search(r":\d+$", endpoint) else f"{endpoint or 'localhost'}:29400"
