@@ -15,16 +15,30 @@ from pytracer.errors import PytracerError
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "pytracer run [options] -- COMMAND..."
     parser.add_argument("--dir", help="where traces go (default: PYTRACER_DIR, or traces)")
+    parser.add_argument(
+        "--stall-after",
+        metavar="SECONDS",
+        help="diagnose the job after this long without progress "
+        "(default: PYTRACER_STALL_AFTER, or 30)",
+    )
+    parser.add_argument(
+        "--abort-after",
+        metavar="SECONDS",
+        help="end the job, with status 124, after this long without progress "
+        "(default: PYTRACER_ABORT_AFTER, or never)",
+    )
     parser.add_argument("command", nargs=argparse.REMAINDER, help="the job, such as torchrun ...")
 
 
 def execute(args: argparse.Namespace) -> int:
     from pytracer.cli import say
     from pytracer.collector.job import exit_like
+    from pytracer.collector.limits import Limits
     from pytracer.collector.supervise import run_job
 
     command = args.command[1:] if args.command[:1] == ["--"] else args.command
     if not command:
         raise PytracerError("no command given; try: pytracer run -- torchrun ... train.py")
+    limits = Limits.given(args.stall_after, args.abort_after)
     directory = Path(args.dir or os.environ.get("PYTRACER_DIR") or "traces").absolute()
-    return exit_like(run_job(command, directory, say))
+    return exit_like(run_job(command, directory, limits, say))

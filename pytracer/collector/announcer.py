@@ -1,0 +1,121 @@
+"""Analyses the running job when there is reason to, and says each thing once."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from enum import Enum
+from typing import Any
+
+from pytracer.analysis.describe import duration
+from pytracer.collector.background import in_background
+from pytracer.collector.family import Family
+from pytracer.probe.children import ask, own_module
+
+_ANALYSIS_SECONDS = 600
+_FINAL_ANALYSIS_SECONDS = 20
+_SETTLED_KINDS = ("mismatch", "rank_died", "comm_init", "rendezvous", "device_fault")
+
+
+class Reason(Enum):
+    SUSPICION = 1  # only what cannot pass by itself is worth saying
+    STALL = 2
+    FAILURE = 3  # the job has ended badly
+
+
+class Announcer:
+    def __init__(self, family: Family, say: Callable[[str], None]):
+        self._family, self._say = family, say
+        self._since_ns = time.time_ns()
+        self._said: set[str] = set()
+        self._wanted: Reason | None = None
+        self._running: tuple[Reason, Future[dict[str, Any]], float] | None = None
+        self._not_before = 0.0
+        self._fruitless = 0
+        self._stalled_for = 0.0
+        self._announced_stall = False
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._wanted or self._running)
+
+    def request(self, reason: Reason) -> None:
+        self._wanted = max(reason, self._wanted or reason, key=lambda wanted: wanted.value)
+
+    def advance(self, stalled_for: float) -> None:
+        self._stalled_for = max(self._stalled_for, stalled_for)
+        now = time.monotonic()
+        if self._running and self._running[1].done():
+            (reason, answer, began), self._running = self._running, None
+            # Analyses that find nothing new take an ever smaller share of a CPU.
+            self._fruitless = 0 if self._tell(reason, answer.result()) else self._fruitless + 1
+            self._not_before = now + (now - began) * min(max(self._fruitless - 2, 0), 50)
+        due = self._wanted is Reason.STALL or now >= self._not_before
+        if self._wanted and due and not self._running:
+            self._running = self._wanted, in_background(self._analyse), now
+            self._wanted = None
+
+    def resumed(self) -> None:
+        """The job has made progress."""
+        if self._announced_stall:
+            self._say(f"the stall has cleared after {self._stall()}; the job is making progress")
+        self._announced_stall, self._stalled_for = False, 0
+        if self._wanted is Reason.STALL:
+            self._wanted = Reason.SUSPICION
+        if self._running and self._running[0] is Reason.STALL:
+            self._running = Reason.SUSPICION, *self._running[1:]
+
+    def finish(self, failed: bool) -> None:
+        if failed or self.busy:
+            reason = Reason.FAILURE if failed else Reason.SUSPICION
+            self._tell(reason, self._analyse(_FINAL_ANALYSIS_SECONDS))
+
+    def _analyse(self, seconds: float = _ANALYSIS_SECONDS) -> dict[str, Any]:
+        arguments = str(self._family.directory), self._family.run, str(self._since_ns)
+        with contextlib.suppress(OSError, ValueError):
+            answer = ask(own_module("pytracer.collector.live_verdict", *arguments), seconds)
+            return dict(json.loads(answer.text))
+        return {}
+
+    def _tell(self, reason: Reason, verdict: dict[str, Any]) -> bool:
+        if not verdict:
+            return False
+        if reason is Reason.SUSPICION and not (
+            verdict["proven"] and verdict["kind"] in _SETTLED_KINDS
+        ):
+            return False
+        if verdict["is_fault"]:
+            return self._tell_fault(reason, verdict)
+        return reason is Reason.STALL and self._tell_stall(verdict)
+
+    def _tell_fault(self, reason: Reason, verdict: dict[str, Any]) -> bool:
+        if not self._is_new(verdict["identity"]):
+            return False
+        self._announced_stall |= reason is Reason.STALL
+        lead = f"no progress for {self._stall()}" if reason is Reason.STALL else "found a fault"
+        self._say(f"{lead}; traces are in {self._family.directory}\n\n{verdict['text']}\n")
+        return True
+
+    def _tell_stall(self, verdict: dict[str, Any]) -> bool:
+        """No fault is shown, so a line will do. A job that is always this slow hears it once."""
+        if verdict["kind"] == "healthy" and verdict["proven"]:
+            return False  # the ranks are done, and the command has other work
+        summary = "" if verdict["kind"] == "healthy" else f" {verdict['summary']}"
+        if self._announced_stall or not self._is_new(summary):
+            return False
+        self._announced_stall = True
+        self._say(f"no progress for {self._stall()}, and no fault shows yet.{summary}")
+        for warning in filter(self._is_new, verdict["warnings"]):
+            self._say(warning)
+        return True
+
+    def _is_new(self, identity: str) -> bool:
+        new = identity not in self._said
+        self._said.add(identity)
+        return new
+
+    def _stall(self) -> str:
+        return duration(int(self._stalled_for * 1e9))

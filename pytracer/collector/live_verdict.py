@@ -1,0 +1,49 @@
+"""The child process that analyses a running job. It prints one JSON object, or nothing."""
+
+from __future__ import annotations
+
+import json
+import sys
+from dataclasses import replace
+
+from pytracer.analysis.analyze import diagnose_trace
+from pytracer.analysis.finding import Kind, Report
+from pytracer.errors import PytracerError
+from pytracer.report.text import render_text
+from pytracer.trace.sources import load_attempts
+
+
+def current_report(directory: str, run: str, since_ns: int) -> Report | None:
+    """On the last faulty attempt that was alive at `since_ns` or later, else on the last."""
+    try:
+        attempts = load_attempts([directory], run or None)
+    except PytracerError:
+        return None
+    latest = None
+    for trace in reversed(attempts):
+        if any(p.header.origin == "trace" and p.last_seen_ns >= since_ns for p in trace.processes):
+            report = diagnose_trace(replace(trace, others=[])).report
+            if report.exit_code == 1:
+                return report
+            latest = latest or report
+    return latest
+
+
+def main(directory: str, run: str, since_ns: int) -> None:
+    if report := current_report(directory, run, since_ns):
+        verdict = report.verdict
+        warnings = [f for f in report.findings if f.kind is Kind.WARNING and f.may_be_cause]
+        answer = {
+            "kind": verdict.kind.value,
+            "is_fault": report.exit_code == 1,
+            "proven": verdict.confidence == "proven",
+            "identity": f"{verdict.kind} {verdict.culprits} {verdict.seq}",
+            "summary": verdict.summary,
+            "warnings": [" ".join([f.summary, *f.next_steps]) for f in warnings],
+            "text": render_text(report),
+        }
+        print(json.dumps(answer))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2], int(sys.argv[3]))

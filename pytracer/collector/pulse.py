@@ -1,0 +1,76 @@
+"""How long this node's part of the job has made no progress."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+
+from pytracer.collector.collector import Collector, Recording
+from pytracer.trace.calls import Calls
+from pytracer.trace.process import Event
+from pytracer.trace.vocabulary import Flag, Op
+
+_MILESTONES = ("rank", "group", "phase", "launch")
+_LONGEST_TICK_SECONDS = 2  # after a longer one, the job was suspended or the disk was stuck
+_MOST_OPEN = 4096
+
+
+class Pulse:
+    def __init__(self) -> None:
+        self.quiet = 0.0  # seconds
+        self.beats = 0  # rises with each sign of progress
+        self.troubles = 0  # rises when a call fails or a process ends badly
+        self.has_ranks = False
+        self._captured = False
+        self._open: dict[Recording, set[int]] = defaultdict(set)
+        self._ticked = time.monotonic()
+
+    @property
+    def stalled_for(self) -> float:
+        """Replaying a CUDA graph makes no calls, so after a capture silence alone is no stall."""
+        return 0 if self._captured and not any(self._open.values()) else self.quiet
+
+    def pids_in_calls(self) -> set[int]:
+        return {recording.feed.pid for recording, calls in self._open.items() if calls}
+
+    def saved(self, recording: Recording, calls: Calls, events: list[Event]) -> None:
+        self.has_ranks |= recording.file.rank is not None
+        failed = bool(calls["error"].any()) or any(map(_is_failure, events))
+        self.troubles += failed
+        if len(calls):
+            self._track(self._open[recording], calls)
+        # Giving up, and the clean-up that follows it, is no progress.
+        if not failed and (len(calls) or any(event.name in _MILESTONES for event in events)):
+            age = (time.time_ns() - recording.feed.progress_ns) / 1e9
+            self.quiet = min(self.quiet, max(age, 0))
+            self.beats += 1
+        if recording.feed.finished:
+            self._open.pop(recording, None)
+
+    def tick(self, collector: Collector) -> None:
+        now = time.monotonic()
+        self.quiet += min(now - self._ticked, _LONGEST_TICK_SECONDS)
+        self._ticked = now
+
+    def close(self, collector: Collector, hurry: bool) -> None:
+        return
+
+    def _track(self, open_: set[int], calls: Calls) -> None:
+        flags, ids = calls["flags"], calls["call"]
+        captured = flags & Flag.CAPTURED.value > 0
+        self._captured |= bool(captured.any())
+        unfinished = (flags & Flag.WATCHED.value > 0) & (calls["done_ns"] == 0)
+        timed = flags & Flag.DEVICE_TIMED.value > 0
+        unfinished = (unfinished & ~timed) | (timed & (calls["device_ended_ns"] == 0))
+        pending = (unfinished | (calls["returned_ns"] == 0)) & (calls["op"] <= Op.COMM_INIT)
+        pending &= ~captured & (calls["error"] == 0)
+        if open_:
+            open_.difference_update(ids.tolist())
+        open_.update(ids[pending][: max(0, _MOST_OPEN - len(open_))].tolist())
+
+
+def _is_failure(event: Event) -> bool:
+    if event.name == "exit":
+        return event.data.get("how") != "exit" or bool(event.data.get("code"))
+    failed = event.name in ("phase", "launch") and event.data.get("state") == "failed"
+    return failed or event.name == "exception"

@@ -1,0 +1,62 @@
+"""Python and native stacks of other processes, read by a child that can be killed."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import json
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from pytracer.probe.children import ask, own_module
+
+_PATIENCE_SECONDS = 30
+
+
+@dataclass
+class Stacks:
+    samples: list[list[dict[str, Any]]] = field(default_factory=list)  # of threads, main first
+    paths: list[str] = field(default_factory=list)  # may name a lock that it polls for
+    problem: str = ""
+
+    def threads(self) -> list[dict[str, Any]]:
+        """The last sample, with what the earlier ones add."""
+        merged = []
+        for thread in self.samples[-1] if self.samples else ():
+            seen = [t for sample in self.samples for t in sample if t["id"] == thread["id"]]
+            moving = any(earlier["stack"] != thread["stack"] for earlier in seen)
+            merged.append({**thread, "gil": all(t["gil"] for t in seen), "moving": moving})
+        return merged
+
+
+def read_python_stacks(pids: list[int], samples: int, seconds: float) -> dict[int, Stacks]:
+    if importlib.util.find_spec("pystack") is None:
+        return {pid: Stacks(problem="pystack is not installed") for pid in pids}
+    found: dict[int, Stacks] = defaultdict(Stacks)
+    for line in _read("python", pids=pids, samples=samples, seconds=seconds):
+        stacks = found[line["pid"]]
+        stacks.samples += [line["threads"]] if line.get("threads") else []
+        stacks.paths += line.get("paths", ())
+        stacks.problem = line.get("problem", stacks.problem)
+    return {pid: found.get(pid) or Stacks(problem="pystack gave no answer") for pid in pids}
+
+
+def read_native_stacks(pids: list[int], seconds: float) -> dict[int, list[list[str]]]:
+    return {line["pid"]: line["native"] for line in _read("native", pids=pids, seconds=seconds)}
+
+
+def read_spawn_indices(pids: list[int]) -> dict[int, int]:
+    """The number that torch.multiprocessing.spawn gave each of these, where it started them."""
+    return {line["pid"]: line["index"] for line in _read("spawn", pids=pids, seconds=0)}
+
+
+def _read(mode: str, **request: Any) -> list[dict[str, Any]]:
+    lines = []
+    with contextlib.suppress(OSError):
+        if request["pids"]:
+            command = own_module("pytracer.probe.stack_reader", mode, json.dumps(request))
+            # Killed just as it attaches, it could leave its target stopped.
+            answer = ask(command, _PATIENCE_SECONDS + 3 * request["seconds"], mode != "native")
+            lines = answer.text.split("\n")[:-1]
+    return [json.loads(line) for line in lines if line.startswith('{"pid"')]
