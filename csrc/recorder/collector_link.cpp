@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <cstdlib>
 #include <cstring>
 #include <initializer_list>
 
@@ -109,7 +110,8 @@ void checkCollectorNow(Session& session, int64_t now) {
 void awaitCollector(Session& session) {
     findCollector(session);
     const uint64_t ticket = __atomic_load_n(&session.ring.header().nextTicket, __ATOMIC_RELAXED);
-    for (int waited = 0; waited < 200 && !isSaved(session, ticket); ++waited) usleep(4800);
+    const int64_t began = pytracer_now_ns();
+    while (!isSaved(session, ticket) && llabs(pytracer_now_ns() - began) < kSecond) usleep(5000);
     printCollectorWarning(session.ring.header());
 }
 

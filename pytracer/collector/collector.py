@@ -139,6 +139,8 @@ class Collector:
             except OSError as error:
                 reason = error.strerror or error
                 self.warn(f"cannot write traces to {recording.file.directory}: {reason}")
+            if recording.file.was_removed:
+                self.warn(f"traces in {recording.file.directory} were removed; writing new ones")
         recording.feed.mark_saved(chunk)
         self._tell(lambda observer: observer.saved(recording, calls, events))
 

@@ -28,6 +28,7 @@ class TraceFile:
         self.events: list[Event] = []  # all so far: a new file needs them again
         self.path: Path | None = None  # None until something is written
         self.size = 0
+        self.was_removed = False
         self._events_written = 0
         self._calls_dropped = 0
         self._size_after_trim = 0
@@ -67,6 +68,7 @@ class TraceFile:
 
     def _start_again(self) -> None:
         self.path, self.size, self._events_written = None, 0, 0
+        self.was_removed = True
         text = "the trace file was removed while the job ran, so its earlier calls are missing"
         self.events = [event for event in self.events if event.name not in ("history", "trimmed")]
         self.events.append(Event("warning", self.events[-1].time_ns, {"text": text}))

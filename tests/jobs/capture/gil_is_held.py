@@ -10,14 +10,16 @@ import torch.distributed as dist
 from rank_setup import init
 
 init(healthy_calls=0)
-# TorchScript runs without the GIL.
-scripted = torch.jit.CompilationUnit("""
+
+
+@torch.jit.script  # so that it runs without the GIL
 def reduce_often():
     for _ in range(5000):
-        pending = ops._c10d_functional.all_reduce(torch.ones(1), "sum", "0")
-        ops._c10d_functional.wait_tensor(pending)
-""")
-thread = threading.Thread(target=scripted.reduce_often)
+        pending = torch.ops._c10d_functional.all_reduce(torch.ones(1), "sum", "0")
+        torch.ops._c10d_functional.wait_tensor(pending)
+
+
+thread = threading.Thread(target=reduce_often)
 thread.start()
 while dist.group.WORLD._get_sequence_number_for_group() == 0:
     time.sleep(0.001)

@@ -1,0 +1,132 @@
+"""Damaged, foreign and mixed inputs."""
+
+import json
+import random
+import shutil
+
+import pyarrow as pa
+import pytest
+
+import pytracer
+from pytracer.trace.schema import HEADER_KEY, SCHEMA
+from support.synthetic import EPOCH, Rank, world, write
+
+HOUR = 3600 * 10**9
+
+
+def mismatched(size=5, culprit=2, **options):
+    ranks = world(size, **options)
+    for rank in ranks:
+        rank.call(count=16 if rank.rank == culprit else 8)
+        rank.exit()
+    return ranks
+
+
+def healthy(size=5, **options):
+    return mismatched(size, None, **options)
+
+
+def foreign_arrow(path):
+    with pa.ipc.new_stream(path, pa.schema([("x", pa.int8())])):
+        pass
+
+
+def from_the_future(path):
+    header = {"format": 99, "origin": "trace", "host": "", "pid": 0, "started_ns": 0, "run": ""}
+    with pa.ipc.new_stream(path, SCHEMA.with_metadata({HEADER_KEY: json.dumps(header)})):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda path: path.write_bytes(b""), "is empty"),
+        (lambda path: path.write_bytes(path.read_bytes()[:100]), "is cut off"),
+        (lambda path: path.write_bytes(path.read_bytes()[:-40]), "is cut off"),
+        (lambda path: path.write_bytes(b"\x89PNG\r\n" * 99), "is not a trace"),
+        (foreign_arrow, "not a pytracer trace"),
+        (from_the_future, "upgrade pytracer"),
+    ],
+)
+def test_a_bad_file_is_named_and_the_rest_is_analysed(tmp_path, damage, words):
+    paths = write(tmp_path, mismatched())
+    damage(paths[4])
+
+    report = pytracer.analyze(tmp_path)
+
+    assert (report.verdict.kind, report.verdict.culprits) == ("mismatch", (2,))
+    lines = [line for finding in report.findings for line in finding.evidence]
+    assert any(str(paths[4]) in line and words in line for line in lines), report
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_damage_never_gives_a_traceback(tmp_path, seed):
+    rng = random.Random(seed)
+    path = write(tmp_path, mismatched())[rng.randrange(5)]
+    whole = path.read_bytes()
+    for _ in range(15):
+        damaged = bytearray(whole)
+        for _ in range(rng.choice([1, 4, 20])):
+            damaged[rng.randrange(len(damaged))] = rng.randrange(256)
+        path.write_bytes(damaged)
+
+        assert str(pytracer.analyze(tmp_path))
+
+
+def test_a_file_that_was_copied_twice_counts_once(tmp_path):
+    write(tmp_path / "a", mismatched())
+    shutil.copytree(tmp_path / "a", tmp_path / "b")
+
+    trace = pytracer.load(tmp_path)
+
+    assert (len(trace.processes), trace.others) == (5, [])
+
+
+def test_runs_are_told_apart_by_id_even_when_they_overlap(tmp_path):
+    write(tmp_path, mismatched(run="first"))
+    write(tmp_path, healthy(run="second", start_ns=EPOCH + 1))
+
+    assert pytracer.analyze(tmp_path).verdict.kind == "healthy"
+    assert "first" in str(pytracer.analyze(tmp_path))
+    assert pytracer.analyze(tmp_path, run="first").verdict.culprits == (2,)
+    with pytest.raises(pytracer.PytracerError, match="there are: first, second"):
+        pytracer.analyze(tmp_path, run="third")
+
+
+def test_runs_without_ids_are_told_apart_by_time(tmp_path):
+    write(tmp_path, mismatched())
+    write(tmp_path, healthy(start_ns=EPOCH + HOUR))
+
+    assert pytracer.analyze(tmp_path).verdict.kind == "healthy"
+    (earlier,) = pytracer.load(tmp_path).others
+    assert pytracer.analyze(tmp_path, run=earlier).verdict.culprits == (2,)
+
+
+def test_the_last_faulty_attempt_of_a_restarted_job_is_reported(tmp_path):
+    write(tmp_path, mismatched(culprit=1, run="job"))
+    write(tmp_path, mismatched(culprit=3, run="job", start_ns=EPOCH + HOUR))
+    write(tmp_path, healthy(run="job", start_ns=EPOCH + 2 * HOUR))
+
+    assert pytracer.analyze(tmp_path).verdict.culprits == (3,)
+    assert pytracer.load(tmp_path).others == ["job/1", "job/3"]
+    assert pytracer.analyze(tmp_path, run="job/1").verdict.culprits == (1,)
+
+
+def test_two_worlds_that_live_at_once_are_not_mixed(tmp_path):
+    for store, count in (("29500", 8), ("29501", 16)):
+        for index in range(3):
+            starts_first = (index % 2 == 0) == (store == "29500")
+            rank = Rank(index, 3, start_ns=EPOCH + 10 * index + (not starts_first), store=store)
+            rank.call(count=count)
+            rank.exit()
+            write(tmp_path, [rank])
+
+    assert pytracer.analyze(tmp_path).verdict.kind == "healthy"
+    assert len(pytracer.load(tmp_path).others) == 1
+
+
+def test_nodes_whose_clocks_are_an_hour_apart_form_one_run(tmp_path):
+    write(tmp_path, mismatched(host="a")[:3])
+    write(tmp_path, mismatched(host="b", start_ns=EPOCH + HOUR)[3:])
+
+    assert pytracer.analyze(tmp_path).verdict.culprits == (2,)
