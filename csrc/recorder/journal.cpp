@@ -15,6 +15,28 @@ namespace {
 
 bool g_warned;
 
+// Every rank of a node meets the same trouble, and one line about it is enough.
+bool isFirstToSay(const Session& session, const char* text) {
+    StackText<320> marker;
+    marker.add(session.spool).add("/said-").hex(mixText(0, text));
+    const int fd = open(marker.str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd >= 0) close(fd);
+    return fd >= 0 || errno != EEXIST;
+}
+
+void report(const char* text, bool print) {
+    KeepErrno keep;
+    if (const Session* session = currentSession()) {
+        StackText<4096> json;
+        json.add("{\"text\":").quoted(text, 600).put('}');
+        appendEvent(session->journal, 0, "warning", json.str());
+        print = print && isFirstToSay(*session, text);
+    }
+    StackText<1024> line;
+    line.add("pytracer: ").add(text).put('\n');
+    if (print && write(STDERR_FILENO, line.str(), line.size()) < 0) return;
+}
+
 }  // namespace
 
 // The file is opened anew each time: a job that closes every descriptor and reuses the number
@@ -45,15 +67,9 @@ void pytracer_event(const char* name, const char* json) {
 }
 
 void pytracer_warn(const char* text) {
-    using namespace pytracer;
-    KeepErrno keep;
-    if (const Session* session = currentSession()) {
-        StackText<4096> json;
-        json.add("{\"text\":").quoted(text, 600).put('}');
-        appendEvent(session->journal, 0, "warning", json.str());
-    }
-    if (__atomic_exchange_n(&g_warned, true, __ATOMIC_RELAXED)) return;
-    StackText<1024> line;
-    line.add("pytracer: ").add(text).put('\n');
-    if (write(STDERR_FILENO, line.str(), line.size()) < 0) return;
+    pytracer::report(text, !__atomic_exchange_n(&pytracer::g_warned, true, __ATOMIC_RELAXED));
+}
+
+void pytracer_notice(const char* text) {
+    pytracer::report(text, true);
 }

@@ -60,7 +60,10 @@ PYTRACER_API uint64_t pytracer_set_enclosing_call(uint64_t call);
 // The label that this thread's next calls carry, or 0. Returns the previous one.
 PYTRACER_API int32_t pytracer_set_label(int32_t label);
 
-// Prints the process's one warning, and notes every warning in the trace.
+// Notes a warning in the trace. Prints the process's first, unless another on the node has.
 PYTRACER_API void pytracer_warn(const char* text);
+
+// The same, for trouble that loses nothing: a later warning is still printed.
+PYTRACER_API void pytracer_notice(const char* text);
 
 PYTRACER_API int64_t pytracer_now_ns();

@@ -148,6 +148,9 @@ void begin() {
     for (const char* base : kSpoolBases) {
         if (!openUnder(base, g_storage)) continue;
         __atomic_store_n(&g_session, &g_storage, __ATOMIC_RELEASE);
+        if (base != kSpoolBases[0]) {
+            pytracer_notice("/dev/shm is full or missing, so rings are kept in /tmp");
+        }
         findCollector(g_storage);
         return;
     }

@@ -97,7 +97,7 @@ def describe_data(call: Call) -> str:
     count = call.count_in if count < 0 else count
     if count < 0:
         return "" if call.dtype == Dtype.UNKNOWN else str(call.dtype)
-    return f"{count:,} elements" if call.dtype == Dtype.UNKNOWN else f"{count:,} x {call.dtype}"
+    return plural(count, "element") if call.dtype == Dtype.UNKNOWN else f"{count:,} x {call.dtype}"
 
 
 def describe_options(group: GroupState, call: Call) -> str:

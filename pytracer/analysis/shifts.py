@@ -48,6 +48,10 @@ def explain_shift(job: Job, odd: Member, usual: Member, seq: int) -> list[str]:
     if in_step_again and not (skipped != extra and odd.issued != usual.issued):
         return []
     rank, own, other = f"rank {odd.rank}", ours.call(), theirs.call()
+    steps = job.step_of(odd.process, own), job.step_of(usual.process, other)
+    if skipped and extra and steps[0] and steps[1] and steps[0] != steps[1]:
+        # Where two calls alternate, skipping one looks like repeating the other.
+        skipped, extra = steps[0] > steps[1], steps[0] < steps[1]
     if skipped and not extra:
         line = f"{rank} is one call ahead: it skipped the {other.op}{_at(theirs, other)}."
         return [sentence(line), *hidden_position(job, usual, seq)]
@@ -55,9 +59,12 @@ def explain_shift(job: Job, odd: Member, usual: Member, seq: int) -> list[str]:
         line = f"{rank} is one call behind: its {own.op}{_at(ours, own)} is an extra call."
         return [sentence(line), *hidden_position(job, odd, seq)]
     same_line = short_site(odd.process, own.site) == short_site(usual.process, other.site) != ""
-    if same_line or own.op == other.op:
+    if same_line or (own.op == other.op and not skipped):
         return []
-    line = f"{rank} skipped the {other.op}, made an extra {own.op}, or took another branch."
+    line = (
+        f"{rank} skipped the {other.op}{_at(theirs, other)}, made an extra "
+        f"{own.op}{_at(ours, own)}, or took another branch."
+    )
     if _is_further_down(ours, theirs):
         line = f"{rank} seems to have skipped the {other.op}: it is further down the same function."
     return [sentence(line), *(hidden_position(job, usual, seq) or hidden_position(job, odd, seq))]

@@ -80,7 +80,7 @@ class GroupState:
 
     @property
     def size(self) -> int:
-        return max(self.group.size, len(self.ranks))
+        return max(self.group.size, len(self.group.ranks) or len(self.members))
 
     @property
     def all_seen(self) -> bool:

@@ -8,6 +8,7 @@ import sys
 from pytracer.capture.import_watch import when_imported
 
 _watching = False
+_switched_on_twice = False
 
 
 def start(dir: str | os.PathLike[str] | None = None) -> None:
@@ -16,6 +17,7 @@ def start(dir: str | os.PathLike[str] | None = None) -> None:
     Works before or after `import torch`. It never raises: if tracing cannot start, it warns.
     Under `pytracer run`, and once recording has begun, the directory stays as it was.
     """
+    global _switched_on_twice
     if os.environ.get("PYTRACER_DISABLE", "") not in ("", "0"):
         return
     try:
@@ -27,6 +29,9 @@ def start(dir: str | os.PathLike[str] | None = None) -> None:
             os.environ["PYTRACER_DIR"] = os.path.abspath(chosen)
             os.environ.setdefault("PYTRACER_PYTHON", sys.executable)
             library.pytracer_reload_settings()
+        if _watching:
+            _switched_on_twice = True
+            note_second_activation()
         native.trace_libraries()
         start_preloaded()
     except Exception as error:
@@ -42,6 +47,14 @@ def start_preloaded() -> None:
     if os.environ.get("PYTRACER_DIR"):
         os.environ["PYTRACER_DIR"] = os.path.abspath(os.environ["PYTRACER_DIR"])
     when_imported("torch", _attach_to_torch)
+
+
+def note_second_activation() -> None:
+    """Says nothing in a process that does not record, since that has no trace to speak of."""
+    from pytracer.capture import native
+
+    if _switched_on_twice and native.library().pytracer_recording():
+        native.notice(f"tracing was switched on twice; there is one trace, in {native.directory()}")
 
 
 def is_active() -> bool:

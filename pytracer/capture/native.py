@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import json
+import os
 import zlib
 from collections.abc import Sequence
 from ctypes import c_bool, c_char_p, c_int, c_int32, c_int64, c_size_t, c_uint8, c_uint64, c_void_p
@@ -51,6 +52,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "pytracer_set_enclosing_call": (c_uint64, c_uint64),
     "pytracer_set_label": (c_int32, c_int32),
     "pytracer_warn": (None, c_char_p),
+    "pytracer_notice": (None, c_char_p),
     "pytracer_site": (c_int32,),
     "pytracer_probe_layout": (None, c_void_p, c_char_p, c_size_t),
     "pytracer_set_layout": (None, c_void_p),
@@ -92,6 +94,15 @@ def event(name: str, /, **data: object) -> None:
 
 def warn(text: str) -> None:
     library().pytracer_warn(encode(text))
+
+
+def notice(text: str) -> None:
+    library().pytracer_notice(encode(text))
+
+
+def directory() -> str:
+    """Where this process's trace goes."""
+    return os.fsdecode(library().pytracer_directory())
 
 
 def label_id(text: str) -> int:

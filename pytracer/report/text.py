@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 
@@ -10,6 +11,7 @@ from pytracer.ranges import name_ranks
 from pytracer.report.printable import printable
 
 _WIDTH = 100
+_QUOTE = re.compile(r"\S:\d+: ")
 _MOST_EVIDENCE = 16
 _MOST_FINDINGS = 8
 _MOST_EVIDENCE_PER_FINDING = 4
@@ -68,12 +70,16 @@ def _wrapped(text: str, label: str = "") -> list[str]:
     )
 
 
+def _is_prose(line: str) -> bool:
+    """A stack or a quoted log line must stay whole to be searched for."""
+    return line.endswith(".") and not _QUOTE.search(line)
+
+
 def _evidence(lines: Sequence[str], most: int) -> list[str]:
-    # Only prose is wrapped: a stack or a quoted log line must stay whole to be searched for.
     shown = [
         wrapped
         for line in lines[:most]
-        for wrapped in (_wrapped(line) if line.endswith(".") else [f"  {line}"])
+        for wrapped in (_wrapped(line) if _is_prose(line) else [f"  {line}"])
     ]
     return shown + (
         [f"  ({len(lines) - most} more lines are in --json)"] if len(lines) > most else []

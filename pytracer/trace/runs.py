@@ -65,12 +65,12 @@ def _join_skewed(runs: list[list[Process]]) -> list[list[Process]]:
 
 
 def _complement_each_other(first: list[Process], second: list[Process]) -> bool:
+    other_hosts = {p.header.host for p in first}.isdisjoint(p.header.host for p in second)
     if {p.header.origin for p in second} & {"snapshot", "dump", "log"}:
-        snapshots = {p.header.host for p in first if p.header.origin != "trace"}
-        return snapshots.isdisjoint(p.header.host for p in second)
+        return other_hosts
     ranks = [[p for p in run if p.rank is not None] for run in (first, second)]
     return (
-        {p.header.host for p in first}.isdisjoint(p.header.host for p in second)
+        other_hosts
         and {p.rank for p in ranks[0]}.isdisjoint(p.rank for p in ranks[1])
         and bool({_world(p) for p in ranks[0]} & {_world(p) for p in ranks[1]})
     )

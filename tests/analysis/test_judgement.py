@@ -72,6 +72,30 @@ def test_a_shifted_rank_is_described_as_skipping_or_adding(odd_sizes, words):
     assert words in " ".join(verdict.evidence)
 
 
+@pytest.mark.parametrize("marks_steps", [True, False])
+def test_skipping_one_of_two_alternating_calls_is_not_taken_for_a_wrong_size(marks_steps):
+    ranks = world(4, healthy_calls=0)
+    for rank in ranks:
+        for step in range(1, 5):
+            rank.call(count=520, line=10)
+            if step < 4:
+                rank.call(count=1, line=13)
+            elif rank.rank != 2:
+                rank.block(count=1, line=13)
+                break
+            if marks_steps:
+                rank.step()
+        else:
+            rank.block(count=520, line=10)
+
+    verdict = hang(ranks).verdict
+
+    assert (verdict.kind, verdict.culprits) == ("mismatch", (2,))
+    assert "skipped the all_reduce at train.py:13" in " ".join(verdict.evidence)
+    assert ("one call ahead" in " ".join(verdict.evidence)) == marks_steps
+    assert "pad the tensor" not in " ".join(verdict.next_steps)
+
+
 def test_an_extra_async_call_that_nobody_waited_on_is_found_after_a_clean_exit():
     ranks = world(4)
     ranks[1].issue(Op.BROADCAST, peer=1)

@@ -36,7 +36,6 @@ def job(before="", after_import="", after_init=""):
         pytest.param(job("import pytracer.auto"), {}, id="import before torch"),
         pytest.param(job(after_import=START), {}, id="start after torch"),
         pytest.param(job(after_init=START), {}, id="start after init"),
-        pytest.param([*PYTRACER, "run", *job("import pytracer.auto", START)], {}, id="three times"),
     ],
 )
 def test_each_activation_records_the_same_calls(native_hook, tmp_path, command, env):
@@ -49,6 +48,18 @@ def test_each_activation_records_the_same_calls(native_hook, tmp_path, command, 
         (0, 1, "all_reduce", 20),
         (0, 2, "barrier", 0),
     ]
+
+
+def test_activating_again_gives_one_warning_and_one_trace(native_hook, tmp_path):
+    again = job("import pytracer.auto", "import pytracer; pytracer.start('elsewhere')")
+
+    result = run([*PYTRACER, "run", "--", *again], cwd=tmp_path)
+
+    assert result.returncode == 0, result.stderr
+    assert result.stderr.count("pytracer:") == 1
+    assert f"switched on twice; there is one trace, in {tmp_path / 'traces'}" in result.stderr
+    assert pytracer.load(tmp_path / "traces").collectives["seq"].to_pylist() == [1, 2]
+    assert not (tmp_path / "elsewhere").exists()
 
 
 def test_a_plain_import_starts_nothing_and_loads_no_library(tmp_path):

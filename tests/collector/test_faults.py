@@ -185,7 +185,9 @@ def test_without_usable_shared_memory_the_ring_goes_elsewhere(start, options):
     job = start(after_mounting(f"mount -t tmpfs -o {options} none /dev/shm"))
     job.record(3)
 
-    assert job.finish() == []
+    (warning,) = job.finish()
+
+    assert "/dev/shm is full or missing" in warning
     assert job.seqs() == [1, 2, 3]
 
 

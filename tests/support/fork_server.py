@@ -14,7 +14,7 @@ from pathlib import Path
 
 import torch  # noqa: F401
 
-import pytracer
+from pytracer.capture import native
 
 HANG_SECONDS = 2
 LONGEST_JOB_SECONDS = 200
@@ -56,8 +56,8 @@ def supervise(request, pids):
 
 
 def launch(request):
-    os.environ.update(request["env"])
-    pytracer.start(request["directory"])
+    os.environ.update(request["env"], PYTRACER_DIR=request["directory"])
+    native.library().pytracer_reload_settings()
     pids = []
     for rank in range(request["ranks"]):
         if (pid := os.fork()) == 0:

@@ -55,5 +55,6 @@ class RankLauncher:
 def rank_launcher():
     command = [sys.executable, Path(__file__).with_name("fork_server.py")]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with started(command, {"LD_PRELOAD": library_path()}, **pipes) as server:
+    settings = {"LD_PRELOAD": library_path(), "PYTRACER_PYTHON": sys.executable}
+    with started(command, settings, **pipes) as server:
         yield RankLauncher(server)

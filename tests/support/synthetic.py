@@ -8,7 +8,7 @@ from pytracer.ranges import fold
 from pytracer.trace.calls import Call, Calls
 from pytracer.trace.process import Event, Header, Process
 from pytracer.trace.trace import Trace
-from pytracer.trace.vocabulary import Dtype, Flag, Op, ReduceOp
+from pytracer.trace.vocabulary import Dtype, Flag, Layer, Op, ReduceOp
 from pytracer.trace.write import write_process
 
 EPOCH = 1_700_000_000 * 10**9
@@ -82,6 +82,12 @@ class Rank:
         self.finish(index)
         self.update(index, error=-1)
         self.event("error", call=self.calls[index].call, text=text)
+
+    def step(self):
+        self._positions["steps"] += 1
+        place = {"call": len(self.calls) + 1, "seq": self._positions["steps"]}
+        times = {"issued_ns": self.now, "done_ns": self.now}
+        self.calls.append(Call(layer=Layer.HOST, op=Op.STEP, **place, **times))
 
     def pass_time(self, seconds):
         self.now += int(seconds * 1e9)

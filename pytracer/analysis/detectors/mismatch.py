@@ -81,17 +81,20 @@ def _finding(job: Job, group: GroupState, seq: int, camps: list[Camp]) -> Findin
     usual, odd = camps[:2]
     fields = differences(usual.call, odd.call)
     shown = camps[:_MOST_CAMPS_SHOWN]
-    step = job.step_of(odd.member.process, odd.call)
+    steps = (job.step_of(camp.member.process, camp.call) for camp in (usual, odd))
+    step = min(filter(None, steps), default=None)
+    shift = explain_shift(job, odd.member, usual.member, seq)
     evidence = [
         *_agreement(camps, seq, step),
         *(line for camp in reversed(shown[:3]) for line in _origin(camp)),
-        *explain_shift(job, odd.member, usual.member, seq),
+        *shift,
         *_limits(group, camps, blame),
     ]
     table = [_row(job, group, camp) for camp in shown]
     if rest := [rank for camp in camps[_MOST_CAMPS_SHOWN:] for rank in camp.ranks]:
         table.append((name_ranks(rest), "other calls"))
     stacks = [camp.member.process.stack(camp.call.site) for camp in (usual, odd)]
+    causes = ["op"] if shift else fields  # a rank that is out of step needs no padding or casting
     return Finding(
         Kind.MISMATCH,
         "proven",
@@ -101,7 +104,7 @@ def _finding(job: Job, group: GroupState, seq: int, camps: list[Camp]) -> Findin
         group=group.ref,
         seq=seq,
         evidence=tuple(evidence),
-        next_steps=advise(fields, usual.call.op, stacks, step, [usual.label, odd.label]),
+        next_steps=advise(causes, usual.call.op, stacks, step, [usual.label, odd.label]),
         table=tuple(table),
         began_ns=min(camp.call.issued_ns for camp in shown),
     )

@@ -13,18 +13,22 @@ init(healthy_calls=0)
 
 
 @torch.jit.script  # so that it runs without the GIL
-def reduce_often():
-    for _ in range(5000):
-        pending = torch.ops._c10d_functional.all_reduce(torch.ones(1), "sum", "0")
-        torch.ops._c10d_functional.wait_tensor(pending)
+def reduce_while(going):
+    total = going
+    while bool(total):
+        pending = torch.ops._c10d_functional.all_reduce(going, "sum", "0")
+        total = torch.ops._c10d_functional.wait_tensor(pending)
+    return total
 
 
-thread = threading.Thread(target=reduce_often)
+going = torch.ones(1)
+thread = threading.Thread(target=reduce_while, args=[going])
 thread.start()
-while dist.group.WORLD._get_sequence_number_for_group() == 0:
+while thread.is_alive() and dist.group.WORLD._get_sequence_number_for_group() == 0:
     time.sleep(0.001)
 began = time.time_ns()
 ctypes.PyDLL(None).sleep(1)
 ended = began + 10**9
+going.zero_()
 thread.join()
 print(began + 10**6, ended)
