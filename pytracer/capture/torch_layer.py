@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any
 
 from pytracer.capture import backward, endings, hook_cache, integrations, native, python_kernel
+from pytracer.capture.activation import note_second_activation
 from pytracer.capture.boxes import address
 from pytracer.capture.frame_layout import enable_call_sites
 from pytracer.capture.groups import Bind, GroupTracker
@@ -41,6 +42,7 @@ def _become_rank(torch: Any) -> Bind:
     )
     if not enable_call_sites():
         native.warn(f"call sites cannot be read on this build of Python {sys.version.split()[0]}")
+    note_second_activation()
     return bind
 
 

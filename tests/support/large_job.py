@@ -1,5 +1,7 @@
 """Writes the traces of a large job straight from columns."""
 
+import pickle
+
 import numpy as np
 
 from pytracer.ranges import fold
@@ -26,14 +28,14 @@ def groups_of(rank, size, several):
     return groups
 
 
-def write_large_job(directory, size, length, culprit=None, several_groups=False, batches=4):
+def write_large_job(directory, size, length, culprit=None, several_groups=False, batches=20):
     """With a culprit, that rank's last call is too large and every rank hangs in it."""
     directory.mkdir(parents=True, exist_ok=True)
     rows = _rows(length, 3 if several_groups else 1, hangs=culprit is not None)
     sites = _sites()
-    folded = {}
+    folded, random = {}, np.random.default_rng(0)
     for rank in range(size):
-        own = rows.copy()
+        own = _jittered(rows, random)
         if rank == culprit:
             own["count_in"][-1] = own["count_out"][-1] = 2 * rows["count_in"][-1]
         events = [Event("rank", EPOCH, {"rank": rank, "world_size": size, "store": "29500"})]
@@ -70,6 +72,17 @@ def _rows(length, group_count, hangs):
     return rows
 
 
+def _jittered(rows, random):
+    """Equal times on all ranks would be unfairly easy to compare and to compress."""
+    rows = rows.copy()
+    early, late = random.integers(0, 2 * MILLISECOND, (2, len(rows)))
+    for name in ("issued_ns", "returned_ns", "wait_began_ns"):
+        rows[name] -= early
+    for name in ("done_ns", "wait_ended_ns"):
+        rows[name] += late * (rows[name] > 0)
+    return rows
+
+
 def _sites():
     shared = [[i, "/job/train.py", 10 * i, f"level{i}"] for i in range(1, FRAMES_PER_SITE)]
     events = []
@@ -82,3 +95,56 @@ def _sites():
         }
         events.append(Event("site", EPOCH, Event("site", EPOCH, data).json))
     return events
+
+
+def write_large_dumps(directory, size, length, culprit):
+    """The job of `write_large_job`, in one group, as Flight Recorder would dump it."""
+    directory.mkdir(parents=True, exist_ok=True)
+    shared = [
+        {"name": f"level{i}", "filename": "/job/train.py", "line": 10 * i}
+        for i in range(FRAMES_PER_SITE - 1, 0, -1)
+    ]
+    own = [{"name": "forward", "filename": "/job/model.py", "line": n} for n in range(SITES + 1)]
+    entries = [_entry(row, [own[row["site"]], *shared]) for row in _rows(length, 1, hangs=True)]
+    status = {"last_enqueued_collective": length, "last_completed_collective": length - 1}
+    dump = {
+        "version": "2.10",
+        "pg_config": {"0": {"name": "0", "desc": "default_pg", "ranks": str(list(range(size)))}},
+        "pg_status": {"0": {**status, "last_started_collective": -1}},
+        "entries": entries,
+    }
+    usual = pickle.dumps(dump, 2)
+    entries[-1]["input_sizes"] = entries[-1]["output_sizes"] = [
+        [2 * entries[-1]["input_sizes"][0][0]]
+    ]
+    for rank in range(size):
+        (directory / f"dump_{rank}").write_bytes(
+            pickle.dumps(dump, 2) if rank == culprit else usual
+        )
+
+
+def _entry(row, frames):
+    seq, done = int(row["seq"]), bool(row["done_ns"])
+    return {
+        "frames": frames,
+        "record_id": seq - 1,
+        "pg_id": 0,
+        "process_group": ("0", "default_pg"),
+        "thread_name": "python",
+        "thread_id": "1",
+        "collective_seq_id": seq,
+        "p2p_seq_id": 0,
+        "op_id": seq,
+        "profiling_name": "nccl:all_reduce",
+        "time_created_ns": int(row["issued_ns"]),
+        "input_sizes": [[int(row["count_in"])]],
+        "input_dtypes": ["BFloat16"],
+        "output_sizes": [[int(row["count_out"])]],
+        "output_dtypes": ["BFloat16"],
+        "state": "completed" if done else "scheduled",
+        "time_discovered_started_ns": None,
+        "time_discovered_completed_ns": int(row["done_ns"]) or None,
+        "retired": done,
+        "timeout_ms": 600_000,
+        "is_p2p": False,
+    }

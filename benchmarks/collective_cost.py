@@ -1,0 +1,55 @@
+"""CPU added to one blocking gloo all_reduce under a 30-frame stack, beside Flight Recorder."""
+
+import inspect
+import os
+import time
+
+import torch
+import torch.distributed as dist
+
+from support.contest import (
+    FLIGHT_RECORDER,
+    PYTHON_HOOK,
+    PYTRACER,
+    UNTRACED,
+    median_with_error,
+    take_turns,
+)
+from support.figures import show
+
+FRAMES, CALLS, TURNS = 30, 500, 300
+
+
+def prepare():
+    cpu = max(os.sched_getaffinity(0))
+    for thread in os.listdir("/proc/self/task"):  # gloo's too: waking across cores is noisy
+        os.sched_setaffinity(int(thread), [cpu])
+    tensor = torch.ones(16)
+
+    def descend(depth):
+        """New frames for every call, as in real code."""
+        return descend(depth - 1) if depth else dist.all_reduce(tensor)
+
+    def work():
+        began = time.process_time_ns()  # of all threads
+        for _ in range(CALLS):
+            descend(depth)
+        return (time.process_time_ns() - began) / CALLS / 1000
+
+    depth = FRAMES - len(inspect.stack(0)) - 3  # descend(0), and torch's two
+    return work
+
+
+def main():
+    costs = take_turns([UNTRACED, FLIGHT_RECORDER, PYTRACER, PYTHON_HOOK], prepare, 1, TURNS)
+    base = costs.pop(UNTRACED)
+    print(f"CPU per all_reduce, {FRAMES} frames, median of {TURNS} turns of {CALLS} calls")
+    show(UNTRACED, median_with_error(base)[0], "us")
+    added = {variant: median_with_error(cost - base) for variant, cost in costs.items()}
+    for variant, (cost, error) in added.items():
+        target = added[FLIGHT_RECORDER][0] / 3 if variant == PYTRACER else None
+        show(f"added by {variant}", cost, "us", at_most=target, note=f"+-{error:.2f}")
+
+
+if __name__ == "__main__":
+    main()

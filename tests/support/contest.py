@@ -1,0 +1,105 @@
+"""Runs the same work under several tracers, in turns, so that drift affects all of them alike.
+
+Every rank is forked from one process, so all have the same memory layout and hash seed.
+"""
+
+import contextlib
+import multiprocessing
+import os
+import random
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+import pytracer
+from pytracer.capture.hook_cache import hook_path
+from pytracer.collector.hook_build import HookBuild
+from support.processes import wait_until
+
+UNTRACED, FLIGHT_RECORDER = "untraced", "Flight Recorder"
+PYTRACER, PYTHON_HOOK = "pytracer", "pytracer's Python hook"
+_HOOKS = {PYTRACER: "native", PYTHON_HOOK: "python"}
+
+
+def build_hook():
+    torch_dir = os.path.dirname(torch.__file__)
+    if not hook_path(torch_dir).exists():
+        HookBuild(torch_dir).finish()
+
+
+def take_turns(variants, prepare, ranks, turns):
+    """`prepare()` runs once in each rank and returns the work, which returns a measurement.
+
+    Returns rank 0's measurements for each variant.
+    """
+    build_hook()
+    results = {variant: [] for variant in variants}
+    with tempfile.TemporaryDirectory() as scratch:
+        homes = {variant: Path(scratch, str(n)) for n, variant in enumerate(variants)}
+        with contextlib.ExitStack() as stack:
+            jobs = {v: stack.enter_context(_job(v, prepare, ranks, homes[v])) for v in variants}
+            order = random.Random(0)
+            for _ in range(turns + 1):
+                for variant in order.sample(variants, len(variants)):
+                    for pipe in jobs[variant]:
+                        pipe.send(True)
+                    answers = [pipe.recv() for pipe in jobs[variant]]
+                    results[variant].append(answers[0])
+        for variant in _HOOKS.keys() & homes.keys():
+            _check_trace(homes[variant] / "traces", _HOOKS[variant])
+    return {variant: np.array(found[1:]) for variant, found in results.items()}  # 0 warms up
+
+
+def median_with_error(values):
+    """The median, and half the width of its 95% bootstrap interval."""
+    resampled = np.random.default_rng(0).choice(values, (2000, len(values)))
+    low, high = np.percentile(np.median(resampled, axis=1), [2.5, 97.5])
+    return float(np.median(values)), float(high - low) / 2
+
+
+@contextlib.contextmanager
+def _job(variant, prepare, ranks, home):
+    home.mkdir()
+    context = multiprocessing.get_context("fork")
+    pipes = [context.Pipe() for _ in range(ranks)]
+    processes = [
+        context.Process(target=_be_rank, args=(variant, prepare, rank, ranks, home, theirs))
+        for rank, (_, theirs) in enumerate(pipes)
+    ]
+    for process in processes:
+        process.start()
+    try:
+        yield [ours for ours, _ in pipes]
+        for ours, _ in pipes:
+            ours.send(False)
+        for process in processes:
+            process.join(60)
+    finally:
+        for process in processes:
+            process.kill()
+
+
+def _be_rank(variant, prepare, rank, size, home, pipe):
+    os.environ["TORCH_FR_BUFFER_SIZE"] = "2000" if variant == FLIGHT_RECORDER else "0"
+    if variant in _HOOKS:
+        os.environ["PYTRACER_HOOK"] = _HOOKS[variant]
+        pytracer.start(home / "traces")
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", f"file://{home}/store", rank=rank, world_size=size)
+    work = prepare()
+    while pipe.recv():
+        pipe.send(work())
+    recorded = "frames" in str(torch._C._distributed_c10d._dump_fr_trace())
+    assert recorded == (variant == FLIGHT_RECORDER)
+    dist.destroy_process_group()
+
+
+def _check_trace(directory, hook):
+    """A tracer that had stopped would look cheap."""
+    wait_until(lambda: all(rank.ending for rank in pytracer.load(directory).ranks.values()))
+    for process in pytracer.load(directory).ranks.values():
+        assert process.last("hook").data["kind"] == hook and not process.named("lost")
+        assert process.calls()["site"].all()
