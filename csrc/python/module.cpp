@@ -1,7 +1,6 @@
-// pytracer._ring: how the collector reads a ring. It needs neither numpy nor pyarrow, so a new
-// collector can start draining before they have loaded.
+// pytracer._readers, and how the collector reads a ring with it. It needs neither numpy nor
+// pyarrow, so a new collector can start draining before they have loaded.
 #include <fcntl.h>
-#include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -10,6 +9,7 @@
 #include <cstring>
 #include <string>
 
+#include "python/bindings.h"
 #include "python/call_log.h"
 #include "python/ring_reader.h"
 
@@ -48,11 +48,6 @@ class Mapping {
     void* d_memory = MAP_FAILED;
     size_t d_bytes = 0;
 };
-
-template <typename T>
-py::bytes asBytes(const std::vector<T>& values) {
-    return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
-}
 
 // Frees the saved part of a journal. Its first line, which says whose it is, stays.
 void releaseJournal(const std::string& path, off_t savedBytes) {
@@ -113,8 +108,9 @@ class Ring {
 }  // namespace
 }  // namespace pytracer
 
-PYBIND11_MODULE(_ring, module) {
+PYBIND11_MODULE(_readers, module) {
     using pytracer::Ring;
+    pytracer::bindTraces(module);
     module.def("release_journal", &pytracer::releaseJournal);
     py::class_<Ring>(module, "Ring")
         .def(py::init<const std::string&>())

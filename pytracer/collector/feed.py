@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pytracer._ring import Ring, release_journal
+from pytracer._readers import Ring, release_journal
 from pytracer.collector.liveness import exit_report, process_status
 
 RawEvent = tuple[str, int, str]  # name, time and JSON

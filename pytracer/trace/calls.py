@@ -75,6 +75,17 @@ class Splits:
         return list(self.values[self.starts[row] : self.ends[row]].tolist())
 
 
+class _Selected(dict[str, Column]):
+    """Copies a column when it is first used: most users of a selection need only a few."""
+
+    def __init__(self, calls: Calls, selection: Column):
+        self._calls, self._selection = calls, selection.copy()
+
+    def __missing__(self, name: str) -> Column:
+        column = self[name] = np.asarray(self._calls[name][self._selection])
+        return column
+
+
 class Calls:
     """Calls in order of issue. `calls["seq"]` is a numpy column; `calls.row(i)` is a `Call`."""
 
@@ -111,4 +122,4 @@ class Calls:
         splits = self.splits and Splits(
             self.splits.starts[selection], self.splits.ends[selection], self.splits.values
         )
-        return Calls({name: self[name][selection] for name in ROW_NAMES}, splits)
+        return Calls(_Selected(self, selection), splits)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-import pyarrow as pa
 
 from pytracer.trace.vocabulary import Code, Dtype, Layer, Op, ReduceOp
 
@@ -43,14 +42,3 @@ ROW = np.dtype(
 ROW_NAMES: tuple[str, ...] = ROW.names or ()
 
 CODES: dict[str, type[Code]] = {"layer": Layer, "op": Op, "dtype": Dtype, "reduce_op": ReduceOp}
-DICTIONARIES = {name: pa.array([str(code) for code in codes]) for name, codes in CODES.items()}
-
-SCHEMA = pa.schema(
-    [
-        (name, pa.dictionary(pa.int8(), pa.string()))
-        if name in CODES
-        else (name, pa.from_numpy_dtype(ROW[name]))
-        for name in ROW_NAMES
-    ]
-    + [("splits", pa.list_(pa.int64())), ("event", pa.string()), ("detail", pa.string())]
-)

@@ -4,25 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pyarrow as pa
 
 from pytracer.trace.calls import Calls, Column
-from pytracer.trace.process import Header, Process
-from pytracer.trace.schema import DICTIONARIES
+from pytracer.trace.process import Process
 from pytracer.trace.vocabulary import DTYPE_BYTES, Flag, Op
-from pytracer.trace.write import splits_array
 
-_TIMES = (
-    "issued_ns",
-    "returned_ns",
-    "wait_began_ns",
-    "wait_ended_ns",
-    "done_ns",
-    "device_began_ns",
-    "device_ended_ns",
-)
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 @dataclass(eq=False)
@@ -47,8 +38,9 @@ class Trace:
     @cached_property
     def collectives(self) -> pa.Table:
         """Every collective, send and receive, once: a row per call and rank."""
-        tables = [_public_table(rank, process) for rank, process in self.ranks.items()]
-        return pa.concat_tables(tables or [_public_table(0, Process("", Header()))])
+        from pytracer.trace.public_table import public_table  # a verdict needs no pyarrow
+
+        return public_table(self.ranks)
 
 
 def call_bytes(calls: Calls) -> Column:
@@ -83,57 +75,6 @@ def step_numbers(calls: Calls) -> Column:
         return np.zeros(len(calls), np.int64)
     numbers = np.append(calls["seq"][marks], calls["seq"][marks[-1]] + 1)
     return np.asarray(numbers[np.searchsorted(marks, np.arange(len(calls)))])
-
-
-def _public_table(rank: int, process: Process) -> pa.Table:
-    calls = process.calls()
-    began, ended = with_device_times(calls)
-    wanted = (calls["op"] <= Op.RECV) & (calls["parent"] == 0)
-    steps = step_numbers(calls)[wanted]
-    calls = calls.take(wanted)
-    times = {name: calls[name] for name in _TIMES}
-    times.update(device_began_ns=began[wanted], device_ended_ns=ended[wanted])
-
-    def decoded(name: str) -> pa.Array:
-        return DICTIONARIES[name].take(pa.array(calls[name]))
-
-    def looked_up(name: str, texts: dict[int, str]) -> pa.Array:
-        ids, positions = np.unique(calls[name], return_inverse=True)
-        return pa.array([texts.get(i) or None for i in ids.tolist()], pa.string()).take(positions)
-
-    def unless(values: Column, unknown: int) -> pa.Array:
-        return pa.array(values, mask=values == unknown)
-
-    sites = {i: "\n".join(map(str, process.stack(i))) for i in np.unique(calls["site"]).tolist()}
-    labels = {i: process.label(i) for i in np.unique(calls["label"]).tolist()}
-    failed = calls.take(calls["error"] != 0)
-    errors = {
-        i: process.error_text(i) or f"error {code}"
-        for i, code in zip(failed["call"].tolist(), failed["error"].tolist(), strict=True)
-    }
-    return pa.table(
-        {
-            "rank": np.full(len(calls), rank, np.int32),
-            "layer": decoded("layer"),
-            "group": looked_up("group", {i: group.name for i, group in process.groups.items()}),
-            "seq": calls["seq"],
-            "op": decoded("op"),
-            "dtype": decoded("dtype"),
-            "bytes": call_bytes(calls),
-            "step": unless(steps, 0),
-            "count_in": unless(calls["count_in"], -1),
-            "count_out": unless(calls["count_out"], -1),
-            "splits": splits_array(calls),
-            "reduce_op": decoded("reduce_op"),
-            "peer": unless(global_peers(process, calls), -1),
-            "tag": calls["tag"],
-            "thread": calls["thread"],
-            "label": looked_up("label", labels),
-            "stack": looked_up("site", sites),
-            "error": looked_up("call", errors),
-            **{name: unless(values, 0) for name, values in times.items()},
-        }
-    )
 
 
 def global_peers(process: Process, calls: Calls) -> Column:

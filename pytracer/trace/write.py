@@ -13,7 +13,19 @@ import pyarrow as pa
 
 from pytracer.trace.calls import Calls
 from pytracer.trace.process import Event, Header, Process
-from pytracer.trace.schema import DICTIONARIES, FORMAT_VERSION, HEADER_KEY, ROW, ROW_NAMES, SCHEMA
+from pytracer.trace.schema import CODES, FORMAT_VERSION, HEADER_KEY, ROW, ROW_NAMES
+
+DICTIONARIES = {name: pa.array([str(code) for code in codes]) for name, codes in CODES.items()}
+
+SCHEMA = pa.schema(
+    [
+        (name, pa.dictionary(pa.int8(), pa.string()))
+        if name in CODES
+        else (name, pa.from_numpy_dtype(ROW[name]))
+        for name in ROW_NAMES
+    ]
+    + [("splits", pa.list_(pa.int64())), ("event", pa.string()), ("detail", pa.string())]
+)
 
 _END_OF_STREAM_BYTES = 8
 

@@ -67,7 +67,8 @@ def test_a_thread_without_frames_is_attributed_to_the_line_that_called_backward(
 
 @pytest.mark.parametrize("hook", ["native"])
 def test_the_native_hook_does_not_wait_for_the_gil(run_ranks):
-    outcome = run_ranks("capture/gil_is_held.py", ranks=1)
+    settings = {"TORCH_FR_BUFFER_SIZE": 0}  # Flight Recorder does wait for it
+    outcome = run_ranks("capture/gil_is_held.py", ranks=1, env=settings)
 
     assert outcome.codes == [0], outcome.outputs
     began, ended = map(int, outcome.outputs[0].split()[-2:])

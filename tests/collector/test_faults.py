@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import shutil
 import signal
 import subprocess
@@ -32,6 +33,15 @@ class Job:
 
     def wait_for_saved(self, seq):
         wait_until(lambda: self.seqs()[-1:] == [seq], f"call {seq} to be saved")
+
+    def wait_for_a_warning(self):
+        """A process prints its collector's warning when it next records."""
+
+        def has_spoken():
+            self.record(1)
+            return select.select([self.process.stderr], [], [], 0)[0]
+
+        wait_until(has_spoken, "a warning")
 
     def collector(self):
         return wait_until(lambda: next(filter(is_collector, descendants(self.process)), None))
@@ -161,6 +171,7 @@ def test_a_directory_that_vanishes_is_made_again(start):
     job.directory.rename(job.directory.with_name("gone"))
     job.record(2)
     job.wait_for_saved(4)
+    job.wait_for_a_warning()
 
     (warning,) = job.finish()
 
@@ -170,14 +181,17 @@ def test_a_directory_that_vanishes_is_made_again(start):
 
 @pytest.mark.parametrize("through_run", [False, True])
 @pytest.mark.parametrize("options", ["ro", "size=16k"])
-def test_a_read_only_or_full_directory_gives_one_warning(start, tmp_path, options, through_run):
+def test_a_read_only_or_full_directory_gives_one_warning(
+    native_hook, start, tmp_path, options, through_run
+):
     prefix = after_mounting(f"mount -t tmpfs -o {options} none {tmp_path}")
     job = start([*prefix, *([*PYTRACER, "run", "--"] if through_run else [])])
     job.record(5000)
+    job.wait_for_a_warning()
 
-    warnings = [line for line in job.finish() if "building the hook" not in line]
+    (warning,) = job.finish()
 
-    assert len(warnings) == 1 and "cannot write traces" in warnings[0]
+    assert "cannot write traces" in warning
 
 
 @pytest.mark.parametrize("options", ["ro", "size=64k"])

@@ -8,7 +8,12 @@ import pyarrow as pa
 import pytest
 
 import pytracer
-from pytracer.trace.schema import HEADER_KEY, SCHEMA
+from pytracer.trace.calls import Call, Calls
+from pytracer.trace.process import Event, Header
+from pytracer.trace.read import read_file
+from pytracer.trace.schema import HEADER_KEY
+from pytracer.trace.vocabulary import Op
+from pytracer.trace.write import SCHEMA, encode_batch, encode_prelude
 from support.synthetic import EPOCH, Rank, world, write
 
 HOUR = 3600 * 10**9
@@ -71,6 +76,42 @@ def test_random_damage_never_gives_a_traceback(tmp_path, seed):
         path.write_bytes(damaged)
 
         assert str(pytracer.analyze(tmp_path))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_reader_agrees_with_pyarrow_on_rows_rewritten_in_any_order(tmp_path, seed):
+    rng = random.Random(seed)
+    data = encode_prelude(Header())
+    for number in range(rng.randrange(1, 30)):
+        ids = [*rng.sample(range(1, 200), rng.randrange(4)), *range(5 * number + 1, 5 * number + 7)]
+        calls = Calls.of(
+            Call(
+                call=id_,
+                seq=rng.getrandbits(62),
+                tag=rng.getrandbits(31),
+                flags=rng.getrandbits(15),
+                op=rng.choice(list(Op)),
+                splits=tuple(range(rng.choice([0, 0, seed]))),
+            )
+            for id_ in ids[: rng.randrange(12)]
+        )
+        events = [Event("warning", number, {"text": "é" * n}) for n in range(rng.randrange(3))]
+        data += encode_batch(calls, events)
+    (tmp_path / "trace").write_bytes(data)
+    rows = pa.ipc.open_stream(data).read_all().to_pylist()
+    latest = {row["call"]: row for row in rows if row["event"] is None}
+
+    process = read_file(tmp_path / "trace").process
+
+    calls = process.calls()
+    read = [calls.row(index) for index in range(len(calls))]
+    assert [(c.call, c.seq, c.tag, c.flags, str(c.op), list(c.splits)) for c in read] == [
+        tuple(latest[id_][name] for name in ("call", "seq", "tag", "flags", "op", "splits"))
+        for id_ in sorted(latest)
+    ]
+    assert [(event.name, event.time_ns, event.json) for event in process.events] == [
+        (row["event"], row["issued_ns"], row["detail"]) for row in rows if row["event"]
+    ]
 
 
 def test_a_file_that_was_copied_twice_counts_once(tmp_path):

@@ -1,0 +1,86 @@
+// Walks the batches of a trace file: fixed-width columns, then `splits`, `event` and `detail`.
+// A collector appends two batches a second, and pyarrow needs a hundred times as long for each.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "python/flat_table.h"
+
+namespace pytracer {
+
+// Not mapped: a file that shrinks under a mapping kills its reader.
+class FileWindow {
+  public:
+    // Throws std::system_error. Bytes from `limit` on are ignored.
+    FileWindow(const std::string& path, uint64_t limit);
+    FileWindow(const FileWindow&) = delete;
+    ~FileWindow();
+
+    uint64_t size() const { return d_size; }
+
+    // Valid until a later call asks for bytes outside those that this one read.
+    std::string_view read(uint64_t offset, uint64_t length);
+
+  private:
+    int d_descriptor;
+    uint64_t d_size = 0;
+    std::unique_ptr<char[]> d_storage;
+    uint64_t d_capacity = 0;
+    uint64_t d_start = 0;
+    uint64_t d_length = 0;
+};
+
+struct Extent {
+    uint64_t offset;  // in the file
+    uint64_t length;
+};
+
+struct Ragged {
+    Extent offsets;  // one more than there are rows
+    Extent values;
+};
+
+struct Batch {
+    uint64_t rows;
+    std::vector<Extent> columns;
+    Ragged splits, event, detail;
+};
+
+class ArrowStream {
+  public:
+    // Throws Malformed unless the file starts with a schema.
+    explicit ArrowStream(FileWindow& file);
+
+    // The schema's "pytracer" metadata, or nothing.
+    const std::string& header() const { return d_header; }
+    // As in "call:8 parent:8 ... splits:list event:text detail:text".
+    const std::string& layout() const { return d_layout; }
+    const std::vector<size_t>& widths() const { return d_widths; }
+
+    // False at the end, and at a batch that is cut off or damaged.
+    bool next(Batch& batch);
+    // How much of the file the batches so far account for.
+    uint64_t wholeBytes() const { return d_wholeBytes; }
+
+  private:
+    struct Message {
+        uint8_t kind;
+        FlatTable header;
+        Extent body;
+    };
+
+    std::optional<Message> nextMessage();
+    void readSchema(const FlatTable& schema);
+    void readBatch(const Message& message, Batch& batch) const;
+
+    FileWindow& d_file;
+    uint64_t d_position = 0;
+    uint64_t d_wholeBytes = 0;
+    std::string d_header, d_layout;
+    std::vector<size_t> d_widths;
+};
+
+}  // namespace pytracer

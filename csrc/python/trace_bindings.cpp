@@ -1,0 +1,80 @@
+// How the analyser reads a trace file. pytracer/_readers.pyi describes the results.
+#include <algorithm>
+#include <system_error>
+
+#include "python/bindings.h"
+#include "python/trace_contents.h"
+
+namespace py = pybind11;
+
+namespace pytracer {
+namespace {
+
+py::str decoded(const std::string& text) {
+    PyObject* result = PyUnicode_DecodeUTF8(text.data(), text.size(), "replace");
+    if (!result) throw py::error_already_set();
+    return py::reinterpret_steal<py::str>(result);
+}
+
+py::tuple outlineOf(const std::string& path, const std::string& layout) {
+    FileWindow file(path, UINT64_MAX);
+    ArrowStream stream(file);
+    py::object events = py::none();
+    Outline outline;
+    if (stream.layout() == layout) {
+        outline = readOutline(file, stream);
+        py::list list;
+        for (const StoredEvent& event : outline.events) {
+            list.append(py::make_tuple(decoded(event.name), event.timeNs, decoded(event.detail)));
+        }
+        events = list;
+    }
+    return py::make_tuple(decoded(stream.header()), events, outline.batches, outline.lastCallNs,
+                          stream.wholeBytes(), file.size());
+}
+
+py::tuple callsOf(const std::string& path, const std::string& layout, uint64_t limit,
+                  const std::string& codeCounts) {
+    FileWindow file(path, limit);
+    file.read(0, file.size());
+    ArrowStream stream(file);
+    const std::vector<size_t>& widths = stream.widths();
+    if (stream.layout() != layout) throw Malformed();
+    const LatestRows rows(file, stream);
+
+    size_t rowBytes = 0;
+    for (size_t width : widths) rowBytes += width;
+    py::bytes columns(nullptr, rows.count() * rowBytes);
+    char* out = PyBytes_AS_STRING(columns.ptr());
+    for (size_t column = 0; column < widths.size(); out += rows.count() * widths[column++]) {
+        rows.copyColumn(column, widths[column], out);
+        if (const uint8_t codes = codeCounts.at(column)) {
+            std::transform(out, out + rows.count(), out,
+                           [codes](uint8_t code) { return code < codes ? code : 0; });
+        }
+    }
+    const SplitTable splits = rows.splits();
+    return py::make_tuple(rows.count(), columns, asBytes(splits.starts), asBytes(splits.ends),
+                          asBytes(splits.values));
+}
+
+void translate(std::exception_ptr error) {
+    try {
+        std::rethrow_exception(error);
+    } catch (const std::system_error& failed) {
+        errno = failed.code().value();
+        PyErr_SetFromErrno(PyExc_OSError);
+    } catch (const Malformed& malformed) {
+        PyErr_SetString(PyExc_ValueError, malformed.what());
+    }
+}
+
+}  // namespace
+
+void bindTraces(py::module_& module) {
+    py::register_local_exception_translator(translate);
+    module.def("read_outline", &outlineOf);
+    module.def("read_calls", &callsOf);
+}
+
+}  // namespace pytracer

@@ -1,0 +1,151 @@
+#include "python/trace_contents.h"
+
+#include <algorithm>
+
+namespace pytracer {
+namespace {
+
+constexpr uint64_t kLastRows = 256;  // where the latest time is looked for
+
+struct Range {
+    uint64_t start, length;
+};
+
+Range rangeOfRow(std::string_view offsets, uint64_t row) {
+    const uint64_t start = valueAt<uint32_t>(offsets, 4 * row);
+    const uint64_t end = valueAt<uint32_t>(offsets, 4 * row + 4);
+    if (end < start) throw Malformed();
+    return {start, end - start};
+}
+
+// Up to `most` of the batch's first texts, as far as none is empty.
+std::vector<std::string> leadingTexts(FileWindow& file, const Ragged& column, uint64_t most) {
+    std::vector<Range> ranges;
+    for (uint64_t row = 0; row < most; ++row) {
+        const Range range = rangeOfRow(file.read(column.offsets.offset + 4 * row, 8), 0);
+        if (range.length == 0) break;
+        if (range.start + range.length > column.values.length) throw Malformed();
+        ranges.push_back(range);
+    }
+    std::vector<std::string> texts;
+    for (const Range& range : ranges) {
+        texts.emplace_back(file.read(column.values.offset + range.start, range.length));
+    }
+    return texts;
+}
+
+// Events lead their batch. Returns how many there are.
+size_t appendEvents(FileWindow& file, const Batch& batch, std::vector<StoredEvent>& events) {
+    if (batch.event.values.length == 0) return 0;
+    std::vector<std::string> names = leadingTexts(file, batch.event, batch.rows);
+    std::vector<std::string> details = leadingTexts(file, batch.detail, names.size());
+    details.resize(names.size());
+    const std::string_view times = file.read(batch.columns[kIssuedColumn].offset, 8 * names.size());
+    for (size_t row = 0; row < names.size(); ++row) {
+        events.push_back(
+            {std::move(names[row]), valueAt<int64_t>(times, 8 * row), std::move(details[row])});
+    }
+    return names.size();
+}
+
+int64_t latestTime(FileWindow& file, const Batch& batch) {
+    const uint64_t rows = std::min(batch.rows, kLastRows);
+    int64_t latest = 0;
+    for (size_t column : {kIssuedColumn, kDoneColumn}) {
+        const auto times =
+            file.read(batch.columns[column].offset + 8 * (batch.rows - rows), 8 * rows);
+        for (uint64_t row = 0; row < rows; ++row) {
+            latest = std::max(latest, valueAt<int64_t>(times, 8 * row));
+        }
+    }
+    return latest;
+}
+
+}  // namespace
+
+Outline readOutline(FileWindow& file, ArrowStream& stream) {
+    Outline outline;
+    Batch batch{}, lastWithCalls{};
+    while (stream.next(batch)) {
+        ++outline.batches;
+        if (appendEvents(file, batch, outline.events) < batch.rows) std::swap(batch, lastWithCalls);
+    }
+    if (lastWithCalls.rows) outline.lastCallNs = latestTime(file, lastWithCalls);
+    return outline;
+}
+
+template <typename Visit>
+void LatestRows::forEachCall(Visit visit) const {
+    for (size_t batch = 0; batch < d_batches.size(); ++batch) {
+        const std::string_view ids = bytes(d_batches[batch].columns[kCallColumn]);
+        for (size_t row = 0; row < d_batches[batch].rows; ++row) {
+            if (const auto id = valueAt<int64_t>(ids, 8 * row)) visit(batch, row, id);  // events: 0
+        }
+    }
+}
+
+LatestRows::LatestRows(FileWindow& file, ArrowStream& stream) : d_file(file) {
+    for (Batch batch; stream.next(batch);) d_batches.push_back(std::move(batch));
+
+    std::vector<int64_t> ids, late;
+    forEachCall([&](size_t, size_t, int64_t id) {
+        (ids.empty() || id > ids.back() ? ids : late).push_back(id);
+    });
+    std::sort(late.begin(), late.end());
+    const auto middle = ids.insert(ids.end(), late.begin(), late.end());
+    std::inplace_merge(ids.begin(), middle, ids.end());
+    ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
+    d_count = ids.size();
+
+    size_t to = 0;
+    forEachCall([&](size_t batch, size_t row, int64_t id) {
+        const bool follows = to < ids.size() && ids[to] == id;
+        if (!follows) to = std::lower_bound(ids.begin(), ids.end(), id) - ids.begin();
+        Run* last = follows && !d_runs.empty() ? &d_runs.back() : nullptr;
+        if (last && last->batch == batch && last->from + last->length == row) {
+            ++last->length;
+        } else {
+            d_runs.push_back({batch, row, to, 1});
+        }
+        ++to;
+    });
+}
+
+void LatestRows::copyColumn(size_t column, size_t width, char* out) const {
+    for (const Run& run : d_runs) {
+        const char* values = bytes(d_batches[run.batch].columns[column]).data();
+        memcpy(out + run.to * width, values + run.from * width, run.length * width);
+    }
+}
+
+SplitTable LatestRows::splits() const {
+    SplitTable table;
+    std::vector<int64_t> bases;
+    for (const Batch& batch : d_batches) {
+        const std::string_view values = bytes(batch.splits.values);
+        bases.push_back(table.values.size());
+        if (values.size() < 8) continue;
+        table.values.resize(bases.back() + values.size() / 8);
+        memcpy(&table.values[bases.back()], values.data(), values.size() / 8 * 8);
+    }
+    if (table.values.empty()) return table;
+    table.starts.resize(d_count);
+    table.ends.resize(d_count);
+    try {
+        for (const Run& run : d_runs) {
+            const Ragged& column = d_batches[run.batch].splits;
+            const std::string_view offsets = bytes(column.offsets);
+            for (size_t i = 0; i < run.length; ++i) {
+                const Range range = rangeOfRow(offsets, run.from + i);
+                if (range.start + range.length > column.values.length / 8) throw Malformed();
+                table.starts[run.to + i] = bases[run.batch] + range.start;
+                table.ends[run.to + i] = table.starts[run.to + i] + range.length;
+            }
+        }
+    } catch (const Malformed&) {
+        return {};  // the other columns are still of use
+    }
+    return table;
+}
+
+}  // namespace pytracer
