@@ -82,16 +82,18 @@ def with_packages(name, *packages, without_dependencies=()):
 _TORCH_PIN = "from importlib.metadata import version; print('torch==' + version('torch'))"
 
 
-def from_conda_forge(name, *packages):
-    """The prefix of an environment with these packages."""
+def from_conda_forge(name, *packages, from_pypi=()):
+    """The prefix of an environment with these packages. `from_pypi` needs pip among them."""
     if not shutil.which("micromamba"):
         pytest.skip("needs micromamba")
 
     def make(directory):
         only = ("--override-channels", "--channel", "conda-forge")
         check("micromamba", "create", "--yes", "--prefix", directory, *only, *packages)
+        if from_pypi:
+            pip_install(directory / "bin/python", "--no-cache-dir", "--no-compile", *from_pypi)
 
-    return cached(name, packages, make)
+    return cached(name, (*packages, *from_pypi), make)
 
 
 def need_program(program, *debian_packages):

@@ -1,0 +1,65 @@
+"""The core tests, on the oldest and the newest Python and torch."""
+
+import pytest
+
+from support.environments import CHECKOUT, check, from_conda_forge, pip_install
+from support.processes import JOBS, run
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
+CORE = (
+    "capture/test_calls.py",
+    "capture/test_endings.py",
+    "capture/test_fsdp_labels.py",
+    "capture/test_steps.py",
+    "analysis/test_real_faults.py",
+    "analysis/test_real_healthy_jobs.py",
+)
+
+
+def old_torch(version):
+    packages = ("python=3.10", f"pytorch={version}=cpu_generic*", "numpy<2", "pip")
+    return from_conda_forge(f"torch-{version}", *packages)
+
+
+def install_checkout(prefix, scratch):
+    python = prefix / "bin/python"
+    fresh = f"--config-settings=build-dir={scratch}/build"
+    pip_install(python, "--no-compile", fresh, CHECKOUT, "pytest", "pytest-timeout")
+    return python
+
+
+def run_core_tests(prefix, scratch, left_out=()):
+    options = ["-q", "--timeout=900", "-p", "no:cacheprovider", f"--basetemp={scratch}/tests"]
+    if left_out:
+        options += ["-k", f"not ({' or '.join(left_out)})"]
+    tests = [CHECKOUT / "tests" / name for name in CORE]
+    python = install_checkout(prefix, scratch)
+    done = run([python, "-m", "pytest", *options, *tests], timeout=3000, cwd=scratch)
+    print(check(python, "-c", _VERSIONS), done.stdout[-30000:], done.stderr)
+    assert done.returncode == 0
+
+
+_VERSIONS = "import sys, importlib.metadata as m; print(sys.version, m.version('torch'))"
+# These use features that torch gained later.
+NEWER_THAN_2_3 = ("functional_coalesced", "newer_ops", "fsdp_labels")
+
+
+@pytest.mark.parametrize("version", ["2.1.2", "2.3.1"])
+def test_old_torch_on_python_3_10(version, tmp_path):
+    run_core_tests(old_torch(version), tmp_path, NEWER_THAN_2_3)
+
+
+def test_the_newest_torch_that_pip_offers(tmp_path):
+    """On Linux that is a CUDA build of several GB, as most users have."""
+    prefix = from_conda_forge("newest-torch", "python=3.14", "pip", from_pypi=("torch",))
+
+    run_core_tests(prefix, tmp_path)
+
+
+def test_the_newest_python_without_torch(tmp_path):
+    prefix = from_conda_forge("python-3.15", "python=3.15", "pip")
+
+    done = run([install_checkout(prefix, tmp_path), JOBS / "installed.py"], cwd=tmp_path)
+
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith(str(prefix))

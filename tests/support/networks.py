@@ -1,0 +1,69 @@
+"""Private networks, for programs that listen on every interface and for links that can be cut."""
+
+import contextlib
+import os
+import uuid
+
+import pytest
+
+from support.environments import check, need_program
+
+# getaddrinfo gives no IPv4 answer on a host whose only address is 127.0.0.1.
+_LOOPBACK_UP = 'ip link set lo up && ip address add 127.0.0.2/8 dev lo && exec "$@"'
+_CONTAINER = ("unshare", "--uts", "--pid", "--mount-proc", "--kill-child")
+_OWN_HOST = 'hostname "$0" && mount -t tmpfs tmpfs /dev/shm && exec "$@"'
+
+
+def on_loopback_only(command):
+    """The command, in a network that ends with it. Even torchrun listens on every interface."""
+    need_program("ip", "iproute2")
+    as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
+    return ["unshare", *as_root, "--net", "sh", "-c", _LOOPBACK_UP, "sh", *command]
+
+
+class Node:
+    """A network namespace. A command behind `boot` has its own host name, pids and /dev/shm."""
+
+    def __init__(self, index):
+        self.name = f"pytracer-{uuid.uuid4().hex[:8]}"
+        self.host, self.address = f"node{index}", f"192.0.2.{index + 1}"
+        self.boot = [
+            "ip",
+            "netns",
+            "exec",
+            self.name,
+            *_CONTAINER,
+            "sh",
+            "-c",
+            _OWN_HOST,
+            self.host,
+        ]
+
+    def ip(self, *arguments):
+        check("ip", "-n", self.name, *arguments)
+
+
+@contextlib.contextmanager
+def _node(index):
+    if os.geteuid() != 0:
+        pytest.skip("network namespaces need root")
+    need_program("ip", "iproute2")
+    node = Node(index)
+    check("ip", "netns", "add", node.name)
+    try:
+        node.ip("link", "set", "lo", "up")
+        yield node
+    finally:
+        check("ip", "netns", "delete", node.name)
+
+
+@contextlib.contextmanager
+def linked_nodes():
+    """Two nodes, each with the interface `link0` to the other."""
+    with _node(0) as first, _node(1) as second:
+        far_end = ("peer", "name", "link0", "netns", second.name)
+        first.ip("link", "add", "name", "link0", "type", "veth", *far_end)
+        for node in (first, second):
+            node.ip("address", "add", f"{node.address}/24", "dev", "link0")
+            node.ip("link", "set", "link0", "up")
+        yield first, second
