@@ -1,0 +1,56 @@
+"""ZeRO-3 under DeepSpeed's own launcher: on one node, and on two through pdsh."""
+
+import os
+import shlex
+
+import pytest
+
+from support import frameworks
+from support.environments import CACHE, need_program
+from support.networks import linked_nodes
+from support.stacks import (
+    STACK_JOBS,
+    assert_stall_is_named,
+    assert_unchanged_and_healthy,
+    settings_for,
+    traced,
+)
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("native_hook")]
+ZERO = STACK_JOBS / "zero.py"
+ON_CPU = {"DS_ACCELERATOR": "cpu"}
+
+
+def test_on_one_node(tmp_path):
+    command = [frameworks.deepspeed() / "deepspeed", "--num_accelerators=2", ZERO]
+
+    assert_unchanged_and_healthy(command, tmp_path / "good", ON_CPU)
+    assert_stall_is_named(traced(command, tmp_path / "bad"), tmp_path / "bad", ON_CPU)
+
+
+def write_ssh_stand_in(path, nodes):
+    """Like ssh, it runs the command on the node without the caller's environment."""
+    kept = f'PATH="$PATH" XDG_CACHE_HOME={CACHE.parent} TEST_PROCESS_TOKEN="$TEST_PROCESS_TOKEN"'
+    cases = "".join(
+        f'{node.host}) shift; exec env -i {kept} {shlex.join(node.boot)} bash -c "$*";; '
+        for node in nodes
+    )
+    path.write_text(f'#!/bin/sh\nwhile [ $# -gt 0 ]; do case "$1" in {cases} esac; shift; done\n')
+    path.chmod(0o755)
+
+
+def test_the_settings_reach_other_nodes_through_deepspeed_env(tmp_path):
+    need_program("pdsh", "pdsh")
+    job_settings = ["DS_ACCELERATOR=cpu", "GLOO_SOCKET_IFNAME=link0", "STALLING_RANK=1"]
+    settings = [*settings_for(tmp_path / "traces"), "PYTRACER_STALL_AFTER=5", *job_settings]
+    (tmp_path / ".deepspeed_env").write_text("".join(f"{line}\n" for line in settings))
+    (tmp_path / "hosts").write_text("node0 slots=1\nnode1 slots=1\n")
+    env = {**ON_CPU, "HOME": tmp_path, "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+
+    with linked_nodes() as nodes:
+        write_ssh_stand_in(tmp_path / "ssh", nodes)
+        options = (f"--hostfile={tmp_path}/hosts", f"--master_addr={nodes[0].address}")
+        command = [frameworks.deepspeed() / "deepspeed", *options, ZERO]
+        report = assert_stall_is_named(command, tmp_path / "traces", env)
+
+    assert "node1" in str(report)

@@ -1,0 +1,78 @@
+"""One DDP job under each launcher: the same losses as untraced, and a stalled rank is named."""
+
+import sys
+
+import pytest
+
+import pytracer
+from support import frameworks
+from support.environments import CACHE, need_program
+from support.stacks import (
+    STACK_JOBS,
+    assert_healthy,
+    assert_stall_is_named,
+    results,
+    settings_for,
+    torchrun,
+    traced,
+)
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("native_hook")]
+DDP = STACK_JOBS / "ddp.py"
+
+
+def test_spawn(untraced, tmp_path):
+    command = [sys.executable, STACK_JOBS / "spawned.py"]
+
+    assert results(traced(command, tmp_path / "good")) == untraced
+    assert_healthy(tmp_path / "good")
+    assert_stall_is_named(traced(command, tmp_path / "bad"), tmp_path / "bad")
+
+
+def test_torchrun_that_may_restart(untraced, tmp_path):
+    command = torchrun(sys.executable, "--max-restarts=1", DDP)
+
+    assert results(traced(command, tmp_path)) == untraced
+    assert_healthy(tmp_path)
+
+
+def test_the_cause_of_an_elastic_restart_outlives_the_restart(untraced, tmp_path):
+    command = torchrun(sys.executable, "--max-restarts=1", STACK_JOBS / "restarted.py")
+
+    assert set(results(traced(command, tmp_path))) == set(untraced)
+
+    report = pytracer.analyze(tmp_path)
+    assert (report.verdict.kind, report.verdict.culprits) == ("rank_died", (1,)), report
+    assert "the file server went away" in " ".join(str(report).split())
+    assert "attempt" in str(report)
+
+
+def test_mpirun(untraced, tmp_path):
+    need_program("mpirun", "openmpi-bin")
+    mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", 2]
+    exports = [word for setting in settings_for(tmp_path / "bad") for word in ("-x", setting)]
+
+    assert results([*mpirun, *traced([sys.executable, DDP], tmp_path / "good")]) == untraced
+    assert_healthy(tmp_path / "good")
+    assert_stall_is_named([*mpirun, *exports, sys.executable, DDP], tmp_path / "bad")
+
+
+@pytest.fixture
+def offline_ray(tmp_path):
+    # Without this file, Ray asks the cloud metadata services where it runs, statistics or not.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+    return {
+        "HOME": tmp_path,
+        "XDG_CACHE_HOME": CACHE.parent,
+        "RAY_USAGE_STATS_ENABLED": 0,
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": 0,  # on any system, this keeps Ray to localhost
+    }
+
+
+def test_ray_actors(untraced, offline_ray, tmp_path):
+    driver = [frameworks.ray() / "python", STACK_JOBS / "ray_actors.py"]
+    through_runtime_env = [*driver, *settings_for(tmp_path / "bad")]
+
+    assert results(traced(driver, tmp_path / "good"), offline_ray) == untraced
+    assert_healthy(tmp_path / "good")
+    assert_stall_is_named(through_runtime_env, tmp_path / "bad", offline_ray)

@@ -1,0 +1,50 @@
+import sys
+
+import pytest
+
+import pytracer
+from support.slurm import slurm_cluster
+from support.stacks import (
+    PATIENCE,
+    STACK_JOBS,
+    assert_healthy,
+    assert_names_the_stall,
+    await_stall,
+    results,
+    running,
+    settings_for,
+    traced,
+)
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("native_hook")]
+SRUN = ["srun", "--nodes=2"]
+DDP = [sys.executable, STACK_JOBS / "ddp.py"]
+
+
+@pytest.fixture
+def cluster():
+    with slurm_cluster() as made:
+        yield made
+
+
+@pytest.mark.parametrize("where", ["under srun", "around srun"])
+def test_run_on_two_nodes(cluster, untraced, where, tmp_path):
+    inside = where == "under srun"
+    command = [*SRUN, *traced(DDP, tmp_path)] if inside else traced([*SRUN, *DDP], tmp_path)
+
+    assert results([*cluster.login, *command], cluster.env) == untraced
+
+    assert_healthy(tmp_path)
+    headers = [process.header for process in pytracer.load(tmp_path).ranks.values()]
+    assert [(header.host, header.run) for header in headers] == [("node0", "1"), ("node1", "1")]
+
+
+def test_a_stall_is_named_live_and_after_scancel(cluster, tmp_path):
+    command = [*cluster.login, *SRUN, f"--export=ALL,{','.join(settings_for(tmp_path))}", *DDP]
+
+    with running(command, {**cluster.env, "STALLING_RANK": 1}) as job:
+        assert_names_the_stall(await_stall(job, tmp_path), 1)
+        cluster.ask("scancel", "1")
+        job.wait(PATIENCE)
+
+    assert_names_the_stall(pytracer.analyze(tmp_path), 1)
