@@ -1,6 +1,6 @@
 """Four ranks train with DDP, and one of them gathers a tensor of another size.
 
-Rank 2's shard is five samples short. gloo aborts an innocent rank, and torchrun blames that one.
+Rank 2's shard is five samples short. gloo aborts, and says nothing of which call was wrong.
 """
 
 from __future__ import annotations
