@@ -76,6 +76,8 @@ class Task:
         assigned = assigned_rank(self.environment)
         if assigned is None or not self._may_be_rank or self.process.header.origin == "log":
             return None
+        if assigned[1] < 2 and "torch" not in self.versions:
+            return None  # such as a submitter that is itself a one-task step
         if any(
             task.declared_rank is not None or task.is_launcher for task in self.descendants()
         ) or any(
@@ -145,6 +147,10 @@ class Hosts:
 
     def find(self, host: str, pid: int) -> Task | None:
         return self._by_pid.get((host, pid))
+
+    def cover(self, job: Job) -> bool:
+        """Whether every rank of the world was seen, if only as a process."""
+        return all(rank in self.ranks for rank in job.unseen_ranks)
 
     @cached_property
     def ranks(self) -> dict[int, Task]:

@@ -47,6 +47,7 @@ class Snapshot:
     threads: tuple[Thread, ...]  # the main thread first
     native: tuple[tuple[str, str], ...]  # symbol and library, outermost first
     sockets: tuple[Socket, ...]
+    polls: str  # an address that it dials again and again
     lock: Lock | None
     file: str
     problem: str
@@ -62,6 +63,12 @@ class Snapshot:
     @property
     def moving(self) -> bool:
         return bool(self.threads) and self.threads[0].moving
+
+    @property
+    def importing(self) -> bool:
+        """A slow import is no fault."""
+        working = self.busy or self.io_bytes > 0 or self.state == "disk"
+        return working and any(frame.file.startswith("<frozen importlib") for frame in self.stack)
 
     def sockets_that(self, state: str) -> list[Socket]:
         return [socket for socket in self.sockets if socket.state == state]
@@ -83,6 +90,7 @@ def snapshot_from(event: Event) -> Snapshot:
         threads=tuple(map(_thread_from, data.get("threads", ()))),
         native=tuple((str(symbol), str(library)) for symbol, library in data.get("native", ())),
         sockets=tuple(Socket(*map(str, row)) for row in data.get("sockets", ())),
+        polls=str(data.get("polls", "")),
         lock=_lock_from(lock) if lock else None,
         file=str(data.get("file", "")),
         problem=str(data.get("problem", "")),

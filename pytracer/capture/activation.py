@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
+from pytracer.capture import process_start
 from pytracer.capture.import_watch import when_imported
 
 _watching = False
@@ -46,6 +47,7 @@ def start_preloaded() -> None:
     # Children that change directory must still write to the same place.
     if os.environ.get("PYTRACER_DIR"):
         os.environ["PYTRACER_DIR"] = os.path.abspath(os.environ["PYTRACER_DIR"])
+    process_start.prepare()
     when_imported("torch", _attach_to_torch)
 
 

@@ -27,7 +27,7 @@ _TOOLKIT = re.compile(r"/(?:ascend-toolkit/|cann-)(\d[^/]*)/")
 def describe_process(pid: int, environment: Mapping[str, str] | None = None) -> dict[str, Any]:
     """Leaves out what cannot be read. /proc has only the environment that a process began with."""
     facts: dict[str, Any] = {
-        "command": redact_command(_words(pid, "cmdline")),
+        "command": command_of(pid),
         "environment": relevant_environment(environment or initial_environment(pid)),
         "versions": _versions(mapped_files(pid)),
     }
@@ -35,6 +35,10 @@ def describe_process(pid: int, environment: Mapping[str, str] | None = None) -> 
         facts["parent"] = int(_read(pid, "stat").rpartition(")")[2].split()[1])
         facts["affinity"] = fold(sorted(os.sched_getaffinity(pid)))
     return facts
+
+
+def command_of(pid: int) -> list[str]:
+    return redact_command(_words(pid, "cmdline"))
 
 
 def initial_environment(pid: int) -> dict[str, str]:

@@ -94,6 +94,10 @@ class Announcer:
     def _tell_fault(self, reason: Reason, verdict: dict[str, Any]) -> bool:
         if not self._is_new(verdict["identity"]):
             return False
+        if verdict["habit"] and not self._is_new(verdict["habit"]):
+            self._announced_stall = True
+            self._say(f"no progress for {self._stall()} again. {verdict['summary']}")
+            return True
         self._announced_stall |= reason is Reason.STALL
         lead = f"no progress for {self._stall()}" if reason is Reason.STALL else "found a fault"
         self._say(f"{lead}; traces are in {self._family.directory}\n\n{verdict['text']}\n")

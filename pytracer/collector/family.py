@@ -13,6 +13,7 @@ from typing import Any
 import psutil
 
 from pytracer.capture.process_facts import describe_process, initial_environment
+from pytracer.capture.redaction import redact_command
 from pytracer.collector.collector import Collector, Recording
 from pytracer.collector.identity import header_of, run_id
 from pytracer.collector.trace_file import TraceFile
@@ -32,6 +33,7 @@ class Family:
         self.run = run_id(os.environ)
         self._command = living([root] if root else [])
         self._files: dict[int, tuple[psutil.Process, TraceFile]] = {}
+        self._unrecorded = self._new_file(root) if root else None  # until something records
         self._ended_files: deque[TraceFile] = deque()
         self._known: set[Recording] = set()
         self._newcomers: list[int] = []
@@ -45,6 +47,7 @@ class Family:
         elif recording not in self._known:
             self._known.add(recording)
             self._newcomers.append(recording.feed.pid)
+        self._unrecorded = None
         self.directory = self.directory or recording.file.directory
         self.run = recording.file.header.run
         self._forget(recording.feed.pid)
@@ -98,26 +101,34 @@ class Family:
         """Adds an event to any process's trace."""
         if collector.record(pid, name, data):
             return
-        if file := self._files[pid][1] if pid in self._files else self._open(pid):
+        if pid not in self._files and (opened := self._new_file(pid)):
+            self._files[pid] = opened
+        if pid in self._files:
+            file = self._files[pid][1]
             try:
                 file.append(None, [Event(name, time.time_ns(), data)])
             except OSError as error:
                 collector.warn(f"cannot write traces to {file.directory}: {error.strerror}")
 
-    def note_exit(self, collector: Collector, pid: int, returncode: int) -> None:
+    def note_exit(self, collector: Collector, command: Sequence[str], returncode: int) -> None:
+        """Of the command. One that fails before anything records still leaves a trace."""
+        pid = self.root or 0
         report = {"how": "signal" if returncode < 0 else "exit", "code": abs(returncode)}
-        if not collector.record(pid, "exit", {**report, "by": "parent"}) and pid in self._files:
+        if collector.record(pid, "exit", {**report, "by": "parent"}):
+            return
+        if returncode and self._unrecorded and pid not in self._files:
+            self._files[pid] = self._unrecorded
+            self.record(collector, pid, "process", {"command": redact_command(command)})
+        if pid in self._files:
             self.record(collector, pid, "exit", {**report, "by": "parent"})
 
-    def _open(self, pid: int) -> TraceFile | None:
+    def _new_file(self, pid: int) -> tuple[psutil.Process, TraceFile] | None:
         if self.directory is None:
             return None
         with contextlib.suppress(psutil.Error):
             process = psutil.Process(pid)
             run = run_id(initial_environment(pid)) or self.run
-            file = TraceFile(self.directory, header_of(process, "trace", run))
-            self._files[pid] = process, file
-            return file
+            return process, TraceFile(self.directory, header_of(process, "trace", run))
         return None
 
     def _bury(self, collector: Collector, pid: int) -> None:

@@ -7,7 +7,7 @@ import sys
 from dataclasses import replace
 
 from pytracer.analysis.analyze import diagnose_trace
-from pytracer.analysis.finding import Kind, Report
+from pytracer.analysis.finding import Finding, Kind, Report
 from pytracer.errors import PytracerError
 from pytracer.report.text import render_text
 from pytracer.trace.sources import load_attempts
@@ -29,6 +29,11 @@ def current_report(directory: str, run: str, since_ns: int) -> Report | None:
     return latest
 
 
+def _habit(verdict: Finding) -> str:
+    passing = verdict.kind is Kind.HOST_STALL and verdict.confidence != "proven"
+    return f"{verdict.culprits} {verdict.next_steps}" if passing else ""
+
+
 def main(directory: str, run: str, since_ns: int) -> None:
     if report := current_report(directory, run, since_ns):
         verdict = report.verdict
@@ -38,6 +43,8 @@ def main(directory: str, run: str, since_ns: int) -> None:
             "is_fault": report.exit_code == 1,
             "proven": verdict.confidence == "proven",
             "identity": f"{verdict.kind} {verdict.culprits} {verdict.seq}",
+            # A rank that is slow at one line at every checkpoint needs no whole verdict each time.
+            "habit": _habit(verdict),
             "summary": verdict.summary,
             "warnings": [" ".join([f.summary, *f.next_steps]) for f in warnings],
             "text": render_text(report),

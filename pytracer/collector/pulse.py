@@ -10,7 +10,7 @@ from pytracer.trace.calls import Calls
 from pytracer.trace.process import Event
 from pytracer.trace.vocabulary import Flag, Op
 
-_MILESTONES = ("rank", "group", "phase", "launch")
+_MILESTONES = ("rank", "group", "phase", "launch", "comm_init")
 _LONGEST_TICK_SECONDS = 2  # after a longer one, the job was suspended or the disk was stuck
 _MOST_OPEN = 4096
 
@@ -40,7 +40,7 @@ class Pulse:
         if len(calls):
             self._track(self._open[recording], calls)
         # Giving up, and the clean-up that follows it, is no progress.
-        if not failed and (len(calls) or any(event.name in _MILESTONES for event in events)):
+        if not failed and (len(calls) or any(map(_is_milestone, events))):
             age = (time.time_ns() - recording.feed.progress_ns) / 1e9
             self.quiet = min(self.quiet, max(age, 0))
             self.beats += 1
@@ -69,8 +69,13 @@ class Pulse:
         open_.update(ids[pending][: max(0, _MOST_OPEN - len(open_))].tolist())
 
 
+def _is_milestone(event: Event) -> bool:
+    # What the collector says of a process comes with `cpus`, and is no sign of its progress.
+    return event.name in _MILESTONES or (event.name == "process" and "cpus" not in event.data)
+
+
 def _is_failure(event: Event) -> bool:
     if event.name == "exit":
         return event.data.get("how") != "exit" or bool(event.data.get("code"))
-    failed = event.name in ("phase", "launch") and event.data.get("state") == "failed"
+    failed = event.name in _MILESTONES and event.data.get("state") == "failed"
     return failed or event.name == "exception"

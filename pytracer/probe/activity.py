@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import re
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import psutil
 
+from pytracer.capture.polling import note_path
 from pytracer.probe.locks import open_files
 
 _STATES = {"R": "running", "D": "disk", "T": "stopped", "t": "stopped", "Z": "zombie"}
@@ -67,6 +69,16 @@ def sockets_of(process: psutil.Process) -> list[list[str]]:
         if socket.status in _SOCKET_STATES
     ]
     return sorted(rows, reverse=True)[:_MOST_SOCKETS]
+
+
+def polled_peer(pid: int, spools: Sequence[Path]) -> str:
+    """The address that a traced process keeps dialling, unless it has stopped doing so."""
+    for path in (Path(note_path(str(spool), pid)) for spool in spools):
+        with contextlib.suppress(OSError, ValueError):
+            peer, gap = path.read_text().split()
+            if time.time() - path.stat().st_mtime < 2 * float(gap) + 2:
+                return peer
+    return ""
 
 
 def file_in_use(pid: int) -> str:

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pytracer.capture.process_facts import describe_process
+from pytracer.capture.process_facts import command_of
 from pytracer.launchers import program_of
 
 _ENTRY = re.compile(r"(\d+): +(-> +)?(?:FLOCK|POSIX|OFDLCK) +\w+ +\w+ +(-?\d+) \w+:\w+:(\d+)")
@@ -109,5 +109,5 @@ def _path_of(entry: _Entry) -> str:
 
 
 def _lock(path: str, holder: int) -> dict[str, Any]:
-    command = program_of(describe_process(holder)["command"]) if holder > 0 else ""
+    command = program_of(command_of(holder)) if holder > 0 else ""
     return {"path": path, "holder": holder, "command": command}

@@ -13,7 +13,7 @@ from typing import Any
 import psutil
 
 from pytracer.capture.process_facts import mapped_files
-from pytracer.probe.activity import Counters, can_be_paused, file_in_use, sockets_of
+from pytracer.probe.activity import Counters, can_be_paused, file_in_use, polled_peer, sockets_of
 from pytracer.probe.asked_stacks import ask_for_stacks
 from pytracer.probe.locks import Locks
 from pytracer.probe.stacks import Stacks, read_native_stacks, read_python_stacks
@@ -57,6 +57,7 @@ def take_snapshot(
     locks = Locks(list(found))
     for pid, data in found.items():
         data.update(_details(by_pid[pid], stacks.get(pid, Stacks()), locks))
+        data.update({"polls": peer} if (peer := polled_peer(pid, spools)) else {})
     if effort.native_seconds:
         wanted = [pid for pid in readable if pid not in explained and _is_still(pid, found[pid])]
         wanted.sort(key=lambda pid: not _waits_in_futex(pid))

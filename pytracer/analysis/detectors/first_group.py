@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import signal
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 from pytracer.analysis.blame import blame_minority
+from pytracer.analysis.deaths import outside_kill
 from pytracer.analysis.describe import (
     describe_ending,
     describe_stack,
@@ -69,18 +70,18 @@ def _died_first(job: Job, stills: Stills, waiting: dict[int, Attendee]) -> Findi
     if not early or any(state.calls for state in job.ranks.values()):
         return None
     rank, ending = min(early.items(), key=lambda pair: pair[1].time_ns)
-    if ending.how != "exception" and ending.signal in (0, signal.SIGKILL) and not ending.code % 9:
+    if outside_kill(ending):
         # Killed along with the rest, it is only the end of a job that hung.
         others = (other.time_ns for r, other in endings.items() if r != rank)
         together = any(abs(time - ending.time_ns) < _TOGETHER_NS for time in others)
-        if ending.how == "vanished" or (together and stills.hosts.ranks[rank].snapshots):
+        if together or (ending.how == "vanished" and stills.hosts.ranks[rank].snapshots):
             return None
     alike = tuple(r for r, e in early.items() if describe_ending(e) == describe_ending(ending))
     subject = f"{name_ranks(alike)} died before {_INIT}: {'each' if alike[1:] else 'it'}"
     stack = describe_stack(ending.stack)
     return Finding(
         Kind.RANK_DIED,
-        "proven",
+        "likely" if ending.how == "vanished" else "proven",
         sentence(f"{subject} {describe_ending(ending)}").rstrip(".") + ".",
         culprits=alike,
         evidence=(*([f"Rank {rank} raised at {stack}"] if stack else []), *_evidence(job, waiting)),
@@ -90,21 +91,19 @@ def _died_first(job: Job, stills: Stills, waiting: dict[int, Attendee]) -> Findi
 
 
 def _is_own_death(ending: Ending) -> bool:
-    asked = ending.signal in _ASKED_TO_STOP or ending.code - 128 in _ASKED_TO_STOP
-    return not (ending.clean or asked or ending.text.startswith("KeyboardInterrupt"))
+    return not ending.clean and outside_kill(ending) not in _ASKED_TO_STOP
 
 
 def _disagreement(job: Job, waiting: dict[int, Attendee]) -> Finding | None:
-    settings: dict[str, Callable[[int], object]] = {
-        "WORLD_SIZE": lambda rank: job.ranks[rank].process.world_size,
-        "MASTER_PORT": lambda rank: waiting[rank].port,
-    }
-    for name, value_of in settings.items():
+    # Those that expect fewer ranks may have got through, so they have a say too.
+    sizes = {rank: state.process.world_size for rank, state in job.ranks.items()}
+    ports = {rank: attendee.port for rank, attendee in waiting.items() if ":" in attendee.endpoint}
+    for name, values in (("WORLD_SIZE", sizes), ("MASTER_PORT", ports)):
         camps: dict[object, list[int]] = defaultdict(list)
-        for rank in waiting:
-            camps[value_of(rank)].append(rank)
+        for rank, value in values.items():
+            camps[value].append(rank)
         if len(camps) > 1 and all(camps):
-            blame = blame_minority(list(camps.values()), len(waiting), all_seen=True)
+            blame = blame_minority(list(camps.values()), len(values), all_seen=True)
             said = "; ".join(f"{verb(r, 'has', 'have')} {v}" for v, r in list(camps.items())[:4])
             what = "the world size" if name == "WORLD_SIZE" else "where to meet"
             return Finding(
@@ -155,6 +154,17 @@ def _latecomers(stills: Stills, waits: str, late: list[int]) -> Finding:
     holdup = stills.holdup(rank) if rank in stills.snapshots else None
     ending = stills.hosts.ranks[rank].process.ending
     fate = holdup.clause if holdup else describe_ending(ending) if ending else "is still running"
+    if all(_is_starting(stills, rank) for rank in late):
+        summary = f"{waits}, while {verb(late, 'is', 'are')} still starting."
+        advice = "A slow import is no fault. A package directory on a local disk makes it quicker."
+        evidence = holdup.evidence if holdup else ()
+        return Finding(
+            Kind.INCONCLUSIVE,
+            "possible",
+            sentence(summary),
+            evidence=evidence,
+            next_steps=(advice,),
+        )
     return Finding(
         Kind.RENDEZVOUS,
         "proven" if (holdup and holdup.certain) or (ending and ending.clean) else "likely",
@@ -163,6 +173,13 @@ def _latecomers(stills: Stills, waits: str, late: list[int]) -> Finding:
         evidence=holdup.evidence if holdup else (),
         next_steps=(holdup.advice if holdup else f"Make every rank call {_INIT}.",),
     )
+
+
+def _is_starting(stills: Stills, rank: int) -> bool:
+    snapshot = stills.snapshots.get(rank)
+    if snapshot is None or stills.holdup(rank).certain:
+        return False
+    return snapshot.importing or (snapshot.busy and not snapshot.stack)
 
 
 def _all_came(waits: str, waiting: dict[int, Attendee]) -> Finding:

@@ -23,7 +23,10 @@ _QUIET_IO_BYTES = 20_000
 def detect(job: Job) -> Iterator[Finding]:
     hosts = hosts_of(job)
     seen = [(task, snapshot) for task in hosts.tasks if (snapshot := task.snapshot)]
-    if not seen or hosts.ranks or any(task.events("launch") for task in hosts.tasks):
+    if hosts.ranks or any(task.events("launch") for task in hosts.tasks):
+        return
+    if not seen:
+        yield from _ended_at_once(hosts)
         return
     if any("/torch/distributed/" in frame.file for _, still in seen for frame in still.stack):
         return  # a launcher's rendezvous, which has a verdict of its own
@@ -55,9 +58,10 @@ def _peer(hosts: Hosts, task: Task, snapshot: Snapshot) -> str:
     ours = {socket.local for still in others if still for socket in still.sockets}
     served = {port_of(socket.local) for socket in snapshot.sockets_that("listens")}
     for socket in (*snapshot.sockets_that("dials"), *snapshot.sockets_that("connected")):
-        if socket.remote not in ours and port_of(socket.local) not in served and snapshot.stack:
+        if socket.remote not in ours and port_of(socket.local) not in served:
             return socket.remote + (", which does not answer" if socket.state == "dials" else "")
-    return ""
+    is_own = any(port_of(address) == port_of(snapshot.polls) for address in ours)
+    return f"{snapshot.polls}, which it polls" if snapshot.polls and not is_own else ""
 
 
 def _waiting_submitter(task: Task, snapshot: Snapshot, peer: str) -> Finding:
@@ -83,6 +87,20 @@ def _waiting_submitter(task: Task, snapshot: Snapshot, peer: str) -> Finding:
         f"No rank has started. The submitter, {task.name}, waits{at} on {peer}.",
         evidence=tuple(evidence),
         next_steps=(advice, "If the ranks run on other nodes, add their traces."),
+    )
+
+
+def _ended_at_once(hosts: Hosts) -> Iterator[Finding]:
+    commands = [t for t in hosts.tasks if t.process.header.origin == "trace" and t.command]
+    if len(commands) < max(len(hosts.tasks), 1) or not (ending := commands[0].process.ending):
+        return
+    refused = _is_client(commands[0]) and ending.how == "exit" and not ending.clean
+    yield Finding(
+        Kind.NEVER_LAUNCHED if refused else Kind.INCONCLUSIVE,
+        "possible",
+        f"No rank has started. The command, {commands[0].name}, {describe_ending(ending)}.",
+        evidence=(f"  command: {' '.join(commands[0].command)[:200]}",),
+        next_steps=("Read what it printed, or pass that log to pytracer analyze.",),
     )
 
 

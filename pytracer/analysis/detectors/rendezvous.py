@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 from pytracer.analysis.describe import duration, first_line, plural
 from pytracer.analysis.finding import Confidence, Finding, Kind
-from pytracer.analysis.hosts import hosts_of
+from pytracer.analysis.hosts import Task, hosts_of
 from pytracer.analysis.job import Job
 from pytracer.analysis.meetings import LONG_WAIT_NS, Agent, nobody_else_came, waiting_agent
+from pytracer.launchers import is_elastic_launcher
 from pytracer.ranges import fold
 
 _MOST_ROWS = 8
@@ -34,6 +35,8 @@ def detect(job: Job) -> Iterator[Finding]:
     agents = [a for a in agents if a.task.process.last_seen_ns >= max(assembled, default=0)]
     if not any(a.task.snapshots or a.waited_ns > LONG_WAIT_NS or _gave_up(a) for a in agents):
         return
+    if any(_is_starting(task) for task in tasks) and not any(map(_gave_up, agents)):
+        return
     agents.sort(key=lambda agent: (agent.node_rank or 0, not agent.listens))
     cause = _disagreement(agents) or _absence(agents)
     ranks = tuple(rank for node in cause.absent_nodes for rank in agents[0].ranks_of(node))
@@ -49,6 +52,13 @@ def detect(job: Job) -> Iterator[Finding]:
         evidence=tuple(_evidence(agents)),
         next_steps=(cause.advice,),
     )
+
+
+def _is_starting(task: Task) -> bool:
+    """A launcher that is still importing torch is on its way."""
+    snapshot = task.snapshot
+    starting = snapshot is not None and snapshot.busy and not task.events("launch")
+    return starting and is_elastic_launcher(task.command) and not task.process.ending
 
 
 def _gave_up(agent: Agent) -> bool:

@@ -56,8 +56,8 @@ def execute(args: argparse.Namespace) -> int:
 
 def _is_job(pid: int) -> bool:
     """In a container, the launcher or the script is often process 1."""
-    from pytracer.capture.process_facts import describe_process
+    from pytracer.capture.process_facts import command_of
     from pytracer.launchers import is_launcher, is_python
 
-    command = describe_process(pid)["command"]
+    command = command_of(pid)
     return is_launcher(command) or is_python(command)
