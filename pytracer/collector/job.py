@@ -65,9 +65,18 @@ class JobProcess:
         for early in self._early_signals:
             child.send_signal(early)
 
-    def poll(self) -> int | None:
-        """The exit status, or minus the signal, once it has ended."""
-        return self._child.poll() if self._child else None
+    def has_ended(self) -> bool:
+        return self._has_ended(os.WNOHANG)
+
+    def await_end(self) -> None:
+        self._has_ended(0)
+
+    def _has_ended(self, flags: int) -> bool:
+        """Does not reap it, so that the collector can still read how it ended."""
+        try:
+            return os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT | flags) is not None
+        except ChildProcessError:
+            return True
 
     def wait(self) -> int:
         assert self._child

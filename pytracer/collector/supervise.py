@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import os
+import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
 from pathlib import Path
 
+from pytracer.collector.background import in_background
 from pytracer.collector.drainer import Drainer
 from pytracer.collector.hook_build import HookBuild, HookBuildError, needs_build
 from pytracer.collector.job import JobProcess, traced_environment
@@ -16,6 +20,9 @@ from pytracer.collector.spool import Spool
 Say = Callable[[str], None]
 
 _ABORTED = 124  # as timeout(1)
+_SAVE_SECONDS = 15  # for one round of writes
+_VERDICT_SECONDS = 25
+_LEAST_PATIENCE_SECONDS = 3
 
 
 def run_job(command: Sequence[str], directory: Path, limits: Limits, say: Say) -> int:
@@ -33,12 +40,12 @@ def run_job(command: Sequence[str], directory: Path, limits: Limits, say: Say) -
     try:
         job = JobProcess(command, environment)
         drainer.start()
-        try:
-            if _collect(job, drainer, directory, limits, say, warned):
-                return _ABORTED
-        except Exception as error:
-            say(f"tracing stopped, but the job goes on: {error!r}")
-        return job.wait()
+        collection = _Collection(job, command, directory, say)
+        # A file server that is away blocks that thread. This one must still pass on signals.
+        outcome = in_background(lambda: collection.run(drainer, limits, warned))
+        job.await_end()
+        collection.await_end(outcome)
+        return _ABORTED if collection.aborted else job.wait()
     finally:
         drainer.stop()
         for spool in drainer.spools:
@@ -60,35 +67,57 @@ def prepare_hook(program: str, say: Say) -> bool:
     return True
 
 
-def _collect(
-    job: JobProcess, drainer: Drainer, directory: Path, limits: Limits, say: Say, hook_failed: bool
-) -> bool:
-    """Returns whether it ended the job."""
-    # Imported late, so that the job starts at once.
-    from pytracer.collector.abort import Abort
-    from pytracer.collector.collector import Collector, Observer
-    from pytracer.collector.family import Family
-    from pytracer.collector.hook_builder import HookBuilder
-    from pytracer.collector.leftovers import clear_leftovers
-    from pytracer.collector.live import Live
+class _Collection:
+    def __init__(self, job: JobProcess, command: Sequence[str], directory: Path, say: Say):
+        self.aborted = False
+        self._job, self._command, self._directory, self._say = job, command, directory, say
+        self._deadline = math.inf  # of the step that it is in
 
-    live = Live(Family(directory, job.pid), limits, say)
-    abort = Abort(live, say)
-    builders: list[Observer] = [] if hook_failed else [HookBuilder()]
-    collector = Collector(drainer, [*builders, *live.observers(), abort], say)
-    clear_leftovers()
-    while not _has_ended(job.pid) or abort.is_under_way:
-        collector.tick()
-    drainer.poll()
-    returncode = job.wait()
-    live.failed = returncode != 0
-    live.family.note_exit(collector, job.pid, returncode)
-    collector.close(hurry=job.signalled)
-    return abort.fired
+    def run(self, drainer: Drainer, limits: Limits, hook_failed: bool) -> None:
+        try:
+            self._collect(drainer, limits, hook_failed)
+        except Exception as error:
+            self._say(f"tracing stopped, but the job goes on: {error!r}")
 
+    def await_end(self, outcome: Future[None]) -> None:
+        """Once the job has ended, waits only for as long as the directory answers."""
+        not_before = time.monotonic() + _LEAST_PATIENCE_SECONDS
+        while wait([outcome], timeout=0.1).not_done:
+            if time.monotonic() > max(self._deadline, not_before):
+                self._say(
+                    f"gave up waiting for {self._directory}, so the traces are incomplete. "
+                    "A collector stays behind to finish them, should that directory answer"
+                )
+                return
 
-def _has_ended(pid: int) -> bool:
-    try:
-        return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
-    except ChildProcessError:
-        return True
+    def _collect(self, drainer: Drainer, limits: Limits, hook_failed: bool) -> None:
+        # Imported late, so that the job starts at once.
+        from pytracer.collector.abort import Abort
+        from pytracer.collector.collector import Collector, Observer
+        from pytracer.collector.family import Family
+        from pytracer.collector.hook_builder import HookBuilder
+        from pytracer.collector.leftovers import clear_leftovers
+        from pytracer.collector.live import Live
+
+        job, say = self._job, self._say
+        live = Live(Family(self._directory, job.pid), limits, say)
+        abort = Abort(live, say)
+        builders: list[Observer] = [] if hook_failed else [HookBuilder()]
+        collector = Collector(drainer, [*builders, *live.observers(), abort], say)
+        self._allow(_SAVE_SECONDS)
+        clear_leftovers()
+        while not job.has_ended() or abort.is_under_way:
+            self._allow(_SAVE_SECONDS)
+            collector.tick()
+            self.aborted = abort.fired
+        self._allow(_SAVE_SECONDS)
+        drainer.poll()
+        returncode = job.wait()
+        live.failed = returncode != 0 and (live.pulse.beats > 0 or live.watch.rounds > 0)
+        live.family.note_exit(collector, self._command, returncode)
+        collector.flush(everything=True)
+        self._allow(_VERDICT_SECONDS)
+        collector.close(hurry=job.signalled)
+
+    def _allow(self, seconds: float) -> None:
+        self._deadline = time.monotonic() + seconds
