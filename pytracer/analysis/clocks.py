@@ -41,6 +41,16 @@ def estimate_clocks(ranks: Mapping[int, Process], pace: Pace) -> list[Clock]:
     return [clock for host, own in hosts.items() for clock in _clocks_of(host, own, offsets)]
 
 
+def may_be_apart(pace: Pace, by_ns: int) -> bool:
+    """A quick look at one collective of each group, which spares most jobs the estimate."""
+    for group in pace.groups.values():
+        at = len(group.positions) // 2
+        ends = [int(s.ended_ns[at]) for s in group.samples.values() if s.began_ns[at]]
+        if len(ends) < len(group.samples) or max(ends) - min(ends) > by_ns:
+            return True
+    return False
+
+
 def offsets_by_rank(clocks: list[Clock]) -> dict[int, int]:
     return {rank: c.offset.ahead_ns if c.offset else 0 for c in clocks for rank in c.ranks}
 

@@ -59,7 +59,23 @@ def test_the_time_lost_is_measured_whatever_the_clocks_say(ahead_ns):
     assert found.culprits == (5,)
     assert "2.0 s lost" in found.summary
     assert "train.py:20 in main" in " ".join(found.evidence)
-    assert "node2" in " ".join(found.evidence)
+    assert "It runs on node2." in found.evidence
+    assert "Once it has come, the collective takes about 2.0 ms." in found.evidence
+
+
+def test_clocks_that_are_minutes_apart_are_reported_and_accuse_nobody():
+    [found] = report_of(PacedJob(8, ahead_ns=SKEW).train(10).end()).findings
+
+    assert (found.kind, found.culprits, found.suspects) == ("warning", (), ())
+    assert "node2 (ranks 4-5) is 420.000 s behind that of node0" in found.summary
+    [other] = found.evidence  # node3 is off by only 4 ms
+    assert "node1 (ranks 2-3) is 180.000 s ahead" in other
+
+
+def test_a_rank_that_is_seconds_late_is_not_taken_for_a_clock_offset():
+    report = report_of(PacedJob(4).train(10, extra={3: 5000}).end())
+
+    assert [finding.kind for finding in report.findings] == ["straggler"]
 
 
 @pytest.mark.parametrize("size", [2, 3, 8])

@@ -55,6 +55,7 @@ def _finding(job: Job, group: GroupState, lates: list[Lateness], elsewhere: list
     hosts = {job.ranks[rank].process.header.host for rank in ranks}
     if job.spans_hosts and len(hosts) == 1:
         evidence.append(f"{'It runs' if len(ranks) == 1 else 'All of them run'} on {hosts.pop()}.")
+    evidence.append(_once_all_have_come(pace, late))
     if elsewhere:
         evidence.append(sentence(f"other groups keep waiting for {name_ranks(elsewhere)}."))
     site = short_site(member.process, call.site) or f"its {call.op}"
@@ -76,12 +77,23 @@ def _finding(job: Job, group: GroupState, lates: list[Lateness], elsewhere: list
     )
 
 
+def _once_all_have_come(pace: GroupPace, late: Lateness) -> str:
+    """Tells a slow rank from a slow network."""
+    own = pace.samples[late.rank]
+    usual_ns = np.median((own.ended_ns - own.began_ns)[late.often])
+    return f"Once it has come, the collective takes about {_briefly(int(usual_ns))}."
+
+
+def _briefly(nanoseconds: int) -> str:
+    return f"{nanoseconds / 1e6:.1f} ms" if nanoseconds < 1e7 else duration(nanoseconds)
+
+
 def _how_often(pace: GroupPace, late: Lateness) -> str:
     sampled = len(pace.positions)
     among = f"{sampled:,} collectives"
     if sampled < pace.meetings:
         among += f", sampled from {pace.meetings:,}"
-    usual = f"{late.usual_ns / 1e6:.1f} ms" if late.usual_ns < 1e7 else duration(late.usual_ns)
+    usual = _briefly(late.usual_ns)
     return f"Rank {late.rank} was about {usual} late at {len(late.often):,} of {among}."
 
 
