@@ -10,6 +10,7 @@ import numpy as np
 
 from pytracer.analysis.describe import own_frames, place
 from pytracer.analysis.job import Job
+from pytracer.analysis.matching import signatures
 from pytracer.analysis.snapshots import Snapshot, snapshot_from
 from pytracer.analysis.state import RankState
 from pytracer.trace.calls import Calls, Column
@@ -45,8 +46,9 @@ class Activity:
     step: Column
     device_began_ns: Column
     device_ended_ns: Column
-    steps: Calls  # `issued_ns` is when each ended
-    spans: Calls
+    signatures: Column
+    steps: Mapping[str, Column]  # `issued_ns` is when each ended
+    spans: Mapping[str, Column]
 
 
 def activity_of(state: RankState, calls: Calls) -> Activity:
@@ -71,9 +73,14 @@ def activity_of(state: RankState, calls: Calls) -> Activity:
         step_numbers(calls)[shown],
         began,
         ended,
-        calls.take(step_marks(calls)),
-        calls.take(np.flatnonzero(calls["op"] == Op.SPAN)),
+        signatures(own),
+        _some(calls, step_marks(calls), "seq", "issued_ns"),
+        _some(calls, np.flatnonzero(calls["op"] == Op.SPAN), "label", "issued_ns", "done_ns"),
     )
+
+
+def _some(calls: Calls, rows: Column, *names: str) -> dict[str, Column]:
+    return {name: calls[name][rows] for name in names}
 
 
 def phases_of(process: Process) -> list[Stretch]:
@@ -96,15 +103,17 @@ def phases_of(process: Process) -> list[Stretch]:
     return phases
 
 
-def steps_of(activity: Activity) -> list[Stretch]:
-    """The first step on record begins with the first call, and the last may never end."""
+def steps_of(activity: Activity, finished: bool) -> list[Stretch]:
+    """The first step on record begins with the first call. The last may never end, but what a
+    rank that has `finished` did after its last step is no step."""
     numbers, ends = activity.steps["seq"].tolist(), activity.steps["issued_ns"].tolist()
     if not numbers:
         return []
     issued = np.append(activity.calls["issued_ns"], activity.spans["issued_ns"])
     starts = [int(issued.min(initial=ends[0])), *ends]
     steps = [Stretch(f"step {n}", a, b) for n, a, b in zip(numbers, starts, ends, strict=False)]
-    if issued.max(initial=0) > ends[-1] or (activity.status == Status.UNFINISHED).any():
+    went_on = issued.max(initial=0) > ends[-1] or (activity.status == Status.UNFINISHED).any()
+    if went_on and not finished:
         steps.append(Stretch(f"step {numbers[-1] + 1}", ends[-1], 0))
     return steps
 

@@ -55,7 +55,7 @@ def _rank_events(state: RankState, name: str, origin_ns: int) -> Iterator[Json]:
     device = zip(activity.device_began_ns.tolist(), activity.device_ended_ns.tolist(), strict=True)
     tracks: dict[str, list[Slice]] = {
         "phases": [(phase, {}) for phase in phases_of(process)],
-        "steps": [(step, {}) for step in steps_of(activity)],
+        "steps": [(step, {}) for step in steps_of(activity, state.left_cleanly)],
         "spans": [(span, {}) for span in spans_of(process, activity)],
         "stalls": [(s, {"stack": describe_stack(s.stack)}) for s in stalls_of(state, activity)],
         "calls": calls,

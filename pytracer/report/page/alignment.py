@@ -16,10 +16,11 @@ from pytracer.analysis.describe import (
 )
 from pytracer.analysis.finding import Finding, Kind
 from pytracer.analysis.job import Job
-from pytracer.analysis.matching import differences, signatures
+from pytracer.analysis.matching import differences
 from pytracer.analysis.state import GroupState, Member
 from pytracer.ranges import name_ranks
 from pytracer.report.activity import Activity, Status
+from pytracer.report.page.fault import message_clash
 from pytracer.report.page.roles import ROLES, Roles
 from pytracer.trace.calls import Call
 from pytracer.trace.vocabulary import Flag, Op
@@ -37,15 +38,25 @@ class _Row:
     role: str
     calls: dict[int, tuple[Call, Status]]
     ranks: list[int] = field(default_factory=list)
+    _origins: dict[int, str] = field(default_factory=dict)  # by site
+
+    def origin(self, call: Call) -> str:
+        if not call.site or call.site not in self._origins:
+            self._origins[call.site] = describe_origin(self.member.process, call)
+        return self._origins[call.site]
 
 
 class Alignment:
     def __init__(self, group: GroupState, verdict: Finding, roles: Roles):
         self.group, self._roles = group, roles
-        at_fault = verdict.group is not None and verdict.group.key == group.group.key
-        self._mismatch_at = verdict.seq if at_fault and verdict.kind is Kind.MISMATCH else None
-        reached = max(member.issued for member in group.members.values())
-        self._anchor = min((at_fault and verdict.seq) or _first_trouble(group), reached)
+        stated = verdict.seq if verdict.group and verdict.group.key == group.group.key else None
+        mismatch = verdict.kind is Kind.MISMATCH and not message_clash(verdict, group)
+        self._mismatch_at = stated if mismatch else None
+        members = group.members.values()
+        if not mismatch and (stated or 0) <= min(member.finished for member in members):
+            stated = None  # it is the number of a message
+        reached = max(member.issued for member in members)
+        self._anchor = min(stated or _first_trouble(group), reached)
         self._first = max(1, self._anchor - _BEFORE)
         self._last = min(reached, self._anchor + _AFTER)
         self._reached = reached
@@ -55,11 +66,12 @@ class Alignment:
 
     def add(self, member: Member, activity: Activity) -> None:
         calls, seqs = activity.calls, activity.calls["seq"]
-        held = (calls["op"] <= Op.COALESCED) & (calls["flags"] & Flag.REJECTED.value == 0)
         within = (calls["group"] == member.group_id) & (seqs >= self._first) & (seqs <= self._last)
-        rows = np.flatnonzero(held & within)
-        own, status = calls.take(rows), activity.status[rows]
-        history = np.concatenate([own["seq"], signatures(own), status]).tobytes()
+        rows = np.flatnonzero(within)
+        rejected = calls["flags"][rows] & Flag.REJECTED.value
+        rows = rows[(calls["op"][rows] <= Op.COALESCED.value) & (rejected == 0)]
+        status = activity.status[rows]
+        history = seqs[rows].tobytes(), activity.signatures[rows].tobytes(), status.tobytes()
         reach = (min(member.issued, self._last), min(member.finished, self._last), member.exact)
         role, alone = self._roles.folding_key(member.rank)
         key = (history, reach, role, alone)
@@ -67,7 +79,7 @@ class Alignment:
             if len(self._rows) >= _MOST_ROWS * (2 if role else 1) and alone is None:
                 self._left_out.append(member.rank)
                 return
-            found = ((own.row(row), Status(code)) for row, code in enumerate(status.tolist()))
+            found = zip(map(calls.row, rows.tolist()), map(Status, status.tolist()), strict=True)
             self._rows[key] = _Row(member, role, {pair[0].seq: pair for pair in found})
         self._rows[key].ranks.append(member.rank)
 
@@ -106,8 +118,11 @@ class Alignment:
         """Those that differ from the largest camp; all, if no camp is the largest."""
         if not self.group.group.aligned:
             return []
-        if seq == self._mismatch_at and (blamed := [r for r in rows if r.role == "culprit"]):
-            return blamed
+        if seq == self._mismatch_at:
+            # Splits that do not pair up are alike in all else.
+            roles = ("culprit", "suspect") if seq == self.group.unbalanced_at else ("culprit",)
+            if blamed := [row for row in rows if row.role in roles]:
+                return blamed
         speakers: list[Call] = []
         camps = []
         for row in rows:
@@ -135,7 +150,7 @@ class Alignment:
         return {
             "state": "differs" if differs else str(status),
             "lines": [what, describe_data(call), ", ".join(filter(None, details))],
-            "origin": describe_origin(member.process, call),
+            "origin": row.origin(call),
         }
 
 

@@ -14,17 +14,17 @@ from pytracer.analysis.describe import describe_group
 from pytracer.analysis.state import GroupState, RankState
 from pytracer.report.activity import Activity, Status, activity_of, origin_of, stalls_of
 from pytracer.report.page.alignment import MOST_GROUPS, Alignment, choose_groups
+from pytracer.report.page.fault import fault_row
 from pytracer.report.page.flame import flame_graph
 from pytracer.report.page.lanes import Lanes
 from pytracer.report.page.rank_data import RankData
 from pytracer.report.page.roles import Roles
 from pytracer.report.page.stacks import StackTable
 from pytracer.report.page.waits import wait_picture
-from pytracer.trace.calls import Column
 from pytracer.trace.vocabulary import DTYPE_BYTES, Dtype, Op, ReduceOp
 
 # These keep the file small enough to attach to a report.
-_CALLS_FOR_ALL = 300_000
+_CALLS_FOR_ALL = 400_000
 _CALLS_FOR_SPEAKERS = 100_000  # for the ranks that stand for a lane, and again for named ranks
 _MOST_FOR_A_SPEAKER = 25_000
 _FEWEST_CALLS = 16
@@ -86,18 +86,18 @@ class _Gatherer:
         speaks = self._lanes.add(state, activity, stalls)
         timed = np.flatnonzero(activity.calls["issued_ns"] > 0)
         most = self._allowance(state.rank, speaks, len(timed))
+        fault = fault_row(self._report.verdict, self._fault_group, state, activity)
         # Mostly what led up to the fault, and a little of what followed.
-        fault = np.searchsorted(timed, self._fault_row(state.rank, activity))
-        rows = timed[: max(most, int(fault) + most // 4)][-most:]
+        middle = len(timed) if fault is None else int(np.searchsorted(timed, fault))
+        rows = timed[: max(most, middle + most // 4)][-most:]
         numbers = {id_: self._numbers[group] for id_, group in groups.items()}
-        self._ops.update(np.unique(activity.calls["op"][rows]).tolist())
+        self._ops.update(activity.calls["op"][rows].tolist())
+        data = RankData(state, activity, stalls, origin_ns, numbers, self._stacks)
         self._ranks[state.rank] = {
             "host": state.process.header.host,
             "calls": len(activity.calls),
             "kept": len(rows),
-            "packed": RankData(state, activity, stalls, origin_ns, numbers, self._stacks).pack(
-                rows
-            ),
+            "packed": data.pack(rows, fault),
         }
 
     def _allowance(self, rank: int, speaks: bool, wanted: int) -> int:
@@ -109,21 +109,12 @@ class _Gatherer:
         self._spare_calls[named] -= extra
         return share + extra
 
-    def _fault_row(self, rank: int, activity: Activity) -> int:
-        calls, group, seq = activity.calls, self._fault_group, self._report.verdict.seq
-        found: Column = np.empty(0, int)
-        if group and seq and rank in group.members:
-            here = (calls["group"] == group.members[rank].group_id) & (calls["seq"] == seq)
-            found = np.flatnonzero(here & (calls["op"] <= Op.COALESCED))
-        if not len(found) and (waits := self._job.ranks[rank].holding_waits):
-            found = np.flatnonzero(calls["call"] == waits[0].call.call)
-        return int(found[0]) if len(found) else len(calls)
-
     def to_json(self) -> dict[str, Any]:
-        verdict, group = self._report.verdict, self._fault_group
+        traced = all(state.process.header.origin == "trace" for state in self._job.ranks.values())
         return {
-            "kind": verdict.kind.value,
-            "fault": group and {"group": self._numbers[group], "seq": verdict.seq},
+            "kind": self._report.verdict.kind.value,
+            # A log does not state its time zone.
+            "origin": self._origin_ns // 1_000_000 if traced and self._origin_ns else None,
             "ranks": self._ranks,
             **self._lanes.to_json(),
             **self._stacks.to_json(),

@@ -41,7 +41,10 @@ def write_page(diagnosis: Diagnosis, path: Path, inputs: Iterable[str]) -> None:
 
 def render_page(diagnosis: Diagnosis) -> str:
     report, content = diagnosis.report, gather(diagnosis)
-    plotly = files("plotly").joinpath("package_data/plotly.min.js").read_text("utf-8")
+    draws = any(content.data[view] for view in ("lanes", "waits", "flame", "alignments"))
+    plotly = (
+        files("plotly").joinpath("package_data/plotly.min.js").read_text("utf-8") if draws else ""
+    )
     script = '"use strict";\n' + "\n".join(map(_asset, _SCRIPTS))
     # What a healthy job's reader came for belongs beside the verdict.
     leading = [f for f in report.findings if f.kind is Kind.STRAGGLER and report.exit_code == 0]

@@ -3,73 +3,93 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pytracer.analysis.describe import describe_ending, first_line
-from pytracer.analysis.matching import signatures
-from pytracer.analysis.state import RankState
+from pytracer.analysis.describe import describe_ending, describe_group, first_line
+from pytracer.analysis.state import RankState, Wait
 from pytracer.ranges import name_ranks
 from pytracer.report.activity import Activity, Stretch
 from pytracer.report.page.roles import ROLES, Roles
 from pytracer.trace.vocabulary import Op
 
 _MOST_LANES = 16
+_MOST_LANES_BY_WAIT = 8
 
-# From the coarsest to the finest: the role, what it waits in, its last state, all of its calls.
-Likeness = tuple[tuple[str, int | None], str, tuple[str, str], int]
+
+class _Likeness(NamedTuple):
+    """From the coarsest to the finest. Lanes use as much of it as keeps them few."""
+
+    role: tuple[str, int | None]
+    waits_in: str
+    state: tuple[str, str]
+    history: int
+    waits_where: str
 
 
 class Lanes:
     def __init__(self, roles: Roles):
         self._roles = roles
-        self._ranks: dict[Likeness, list[int]] = defaultdict(list)
+        self._ranks: dict[_Likeness, list[int]] = defaultdict(list)
 
     def add(self, state: RankState, activity: Activity, stalls: list[Stretch]) -> bool:
         """Returns whether the rank is the first of its kind, and so may speak for a lane."""
         calls = activity.calls
-        # Peers and roots differ between ranks that do the same thing in different groups.
-        marks = np.where(calls["op"] <= Op.COALESCED, signatures(calls), calls["op"])
-        history = hash(np.concatenate([marks, calls["group"], activity.status]).tobytes())
-        holding = state.holding_waits
-        key = (
+        # Peers differ between ranks that do the same thing in different groups.
+        marks = np.where(calls["op"] <= Op.COALESCED, activity.signatures, calls["op"])
+        wait = None if state.left_cleanly else next(iter(state.holding_waits), None)
+        key = _Likeness(
             self._roles.folding_key(state.rank),
-            f"in {holding[0].call.op}" if holding else "",
-            (_last_state(state), stalls[-1].name if stalls else ""),
-            history,
+            str(wait.call.op) if wait else "",
+            (_last_state(state, wait), stalls[-1].name if stalls else ""),
+            hash((marks.tobytes(), calls["group"].tobytes(), activity.status.tobytes())),
+            _where(wait) if wait else "",
         )
         self._ranks[key].append(state.rank)
         return len(self._ranks[key]) == 1
 
     def to_json(self) -> dict[str, Any]:
-        for depth in (4, 3, 2, 1):
-            lanes: dict[object, list[Likeness]] = defaultdict(list)
+        for depth in (5, 4, 3, 2, 1):
+            lanes: dict[object, list[_Likeness]] = defaultdict(list)
             for key in self._ranks:
                 lanes[key[:depth]].append(key)
-            if sum(keys[0][0][1] is None for keys in lanes.values()) <= _MOST_LANES:
+            folded = sum(keys[0].role[1] is None for keys in lanes.values())
+            if folded <= (_MOST_LANES_BY_WAIT if depth == 5 else _MOST_LANES):
                 break
-        ordered = sorted(lanes.values(), key=lambda keys: ROLES.index(keys[0][0][0]))
+        ordered = sorted(lanes.values(), key=lambda keys: ROLES.index(keys[0].role[0]))
         return {"lanes": [self._lane(keys) for keys in ordered], "foldedLoosely": depth < 4}
 
-    def _lane(self, keys: list[Likeness]) -> dict[str, Any]:
+    def _lane(self, keys: list[_Likeness]) -> dict[str, Any]:
         ranks = sorted(rank for key in keys for rank in self._ranks[key])
-        states = {key[2][0] for key in keys}
+        wordings = (
+            {key.state[0] + key.waits_where for key in keys},
+            {key.state[0] for key in keys},
+            {key.waits_in and f"in {key.waits_in}" for key in keys},
+        )
         return {
             "ranks": ranks,
             "who": name_ranks(ranks, 3),
-            "role": keys[0][0][0],
-            "state": states.pop() if len(states) == 1 else "in various states",
+            "role": keys[0].role[0],
+            "state": next((own.pop() for own in wordings if len(own) == 1), "in various states"),
         }
 
 
-def _last_state(state: RankState) -> str:
+def _where(wait: Wait) -> str:
+    call, group = wait.call, wait.group
+    if call.op.is_point_to_point:
+        peer = group.rank_at(call.peer)
+        return "" if peer is None else f" {'to' if call.op == Op.SEND else 'from'} rank {peer}"
+    named = describe_group(group).partition(" (")[0]
+    return "" if group.group.description == "default_pg" else f" of {named}"
+
+
+def _last_state(state: RankState, wait: Wait | None) -> str:
     ending = state.process.ending
-    if state.holding_waits and not state.left_cleanly:
-        wait = state.holding_waits[0]
+    if wait:
         op = "collective" if wait.call.op == Op.UNKNOWN else wait.call.op
         position = "" if wait.call.op.is_point_to_point else f" #{wait.call.seq}"
-        return f"{'failed' if wait.failure else 'held'} in {op}{position}"
+        return f"{'failed' if wait.failure else 'waits'} in {op}{position}"
     if state.in_setup and state.phase:
         return f"in {state.phase.data.get('name')}"
     if ending and ending.how in ("signal", "vanished") and state.is_long(state.idle_ns):

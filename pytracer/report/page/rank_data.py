@@ -35,17 +35,20 @@ class RankData:
     group_numbers: Mapping[int, int]  # from the ids in its calls to the page's own
     stacks: StackTable
 
-    def pack(self, rows: Column) -> str:
-        """The calls at `rows`, with the steps and spans around them."""
+    def pack(self, rows: Column, fault: int | None) -> str:
+        """The calls at `rows`, with the steps and spans around them. `fault` is a row too."""
         process, ending = self.state.process, self.state.process.ending
         calls = self.activity.calls.take(rows)
         content = {
-            "calls": {name: _deltas(values) for name, values in self._columns(calls, rows).items()},
+            "calls": _deltas(self._columns(calls, rows)),
             "count": len(rows),
-            "labels": {id_: process.label(id_) for id_ in np.unique(calls["label"]).tolist()},
+            "fault": int(np.searchsorted(rows, fault))
+            if fault is not None and fault in rows
+            else -1,
+            "labels": {id_: process.label(id_) for id_ in set(calls["label"].tolist())},
             "notes": _notes(process, calls),
             "phases": self._stretches(phases_of(process)[-_MOST_PHASES:]),
-            "steps": self._around(steps_of(self.activity), rows),
+            "steps": self._around(steps_of(self.activity, self.state.left_cleanly), rows),
             "spans": self._around(spans_of(process, self.activity), rows),
             "stalls": self._stretches(self.stalls),
             "ending": ending and [describe_ending(ending), self._time(ending.time_ns)],
@@ -63,7 +66,9 @@ class RankData:
             return np.asarray(np.where(times > 0, np.maximum(times - began, 0) // 1000, -1))
 
         sites, site_rows = np.unique(calls["site"], return_inverse=True)
-        ids, id_rows = np.unique(calls["group"], return_inverse=True)
+        groups = np.full(len(calls), -1)
+        for id_, number in self.group_numbers.items():
+            groups[calls["group"] == id_] = number
         plain = ("seq", "op", "dtype", "reduce_op", "count_in", "count_out", "tag", "label")
         return {
             **{name: calls[name] for name in plain},
@@ -76,7 +81,7 @@ class RankData:
             "rejected": calls["flags"] & Flag.REJECTED.value,
             "peer": global_peers(process, calls),
             "stack": np.array(self.stacks.add_sites(process, sites.tolist()), int)[site_rows],
-            "group": np.array([self.group_numbers.get(i, -1) for i in ids.tolist()], int)[id_rows],
+            "group": groups,
         }
 
     def _around(self, stretches: list[Stretch], rows: Column) -> list[list[Any]]:
@@ -97,11 +102,15 @@ class RankData:
         return (time_ns - self.origin_ns) // 1000 if time_ns else None
 
 
-def _deltas(values: Column) -> list[int] | int:
+def _deltas(columns: dict[str, Column]) -> dict[str, list[int] | int]:
     """Differences compress well. A column that never changes is a single number."""
-    if len(values) and (values == values[0]).all():
-        return int(values[0])
-    return list(np.diff(values.astype(np.int64), prepend=0).tolist())
+    table = np.array(list(columns.values()), np.int64)
+    table[:, 1:] -= table[:, :-1].copy()
+    constant = ~table[:, 1:].any(axis=1) & (table.shape[1] > 0)
+    return {
+        name: int(deltas[0]) if same else deltas.tolist()
+        for name, deltas, same in zip(columns, table, constant, strict=True)
+    }
 
 
 def _notes(process: Process, calls: Calls) -> dict[int, list[str]]:

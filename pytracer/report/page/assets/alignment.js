@@ -1,6 +1,6 @@
 // Rank against position in one group.
 
-const CELL_WIDTH = 175;
+const CELL_WIDTH = 180;
 const CELL_HEIGHT = 58;
 const CELL_STYLES = { finished: "frame", queued: "frame", stated: "step", unknown: "panel", unfinished: "waiting", failed: "failed" };
 
@@ -29,7 +29,9 @@ class AlignmentView {
       const line = { color: colour("bad"), width: 2 };
       shapes.push({ type: "rect", x0: divergence - 0.5, x1: divergence + 0.5, y0: 1, y1: height - 1, line });
       const font = { color: colour("bad") };
-      annotations.push({ x: divergence, y: height - 12, text: "<b>first divergence</b>", font, showarrow: false });
+      const hasGaps = columns.slice(0, divergence - first).some((cells) => cells.some(({ state }) => state === "stated"));
+      const text = `<b>${hasGaps ? "first known" : "first"} divergence</b>`;
+      annotations.push({ x: divergence, y: height - 12, text, font, showarrow: false });
     }
     const labels = rows.map((row, index) => rowLabel(this.chart, row, index * CELL_HEIGHT, CELL_HEIGHT));
     find("#alignment .labels").replaceChildren(...labels);

@@ -1,22 +1,22 @@
-// The panel under the timeline: what was clicked, on every lane, and the stack that it came from.
+// The panel under the timeline: what was clicked, on several ranks, and the stack that it came from.
 
-function showDetails(bar, lanes, onClose) {
+function showDetails(bar, timelines, onClose) {
   const [title, ...lines] = bar.describe();
   const stack = (bar.call ?? bar).stack;
-  const parts = bar.call ? callDetails(bar.call, lanes) : lines.slice(0, 1).map((line) => element("div", "", line));
+  const parts = bar.call ? callDetails(bar.call, timelines) : lines.slice(0, 1).map((line) => element("div", "", line));
   find("#details").replaceChildren(button("Close", onClose), element("h3", "", title), ...parts, stackList(stack));
   find("#details").hidden = false;
 }
 
-function callDetails(clicked, lanes) {
+function callDetails(clicked, timelines) {
   const wanted = identity(clicked);
-  const found = lanes.flatMap(({ timeline }) => {
+  const found = timelines.flatMap((timeline) => {
     const call = timeline.calls.find((other) => other.seq === clicked.seq && identity(other) === wanted);
     return call ? [{ call, timeline }] : [];
   });
   const first = Math.min(...found.map(({ call }) => call.from));
   const cells = ({ call, timeline }) => [
-    `rank ${call.rank}`,
+    String(call.rank),
     DATA.ranks[call.rank].host,
     call.name,
     callData(call),
@@ -26,10 +26,12 @@ function callDetails(clicked, lanes) {
     callOutcome(call, timeline.until),
     DATA.stacks[call.stack].own.slice(-1).map(place).join(""),
   ];
-  const heads = ["drawn ranks", "host", "op", "data", "bytes", "options", "entered", "outcome", "from"];
+  const heads = ["rank", "host", "op", "data", "bytes", "options", "entered", "outcome", "from"];
   const row = (tag, texts) => element("tr", "", ...texts.map((text) => element(tag, "", text)));
+  const others = Object.keys(DATA.ranks).length - timelines.length;
   return [
     element("table", "", row("th", heads), ...found.map((part) => row("td", cells(part)))),
+    others ? element("p", "note", `Not compared: ${plural(others, "other rank")}. Filter by rank to choose.`) : "",
     ...clicked.notes.map((note) => element("div", "stack", note)),
     clicked.stack ? element("p", "note", `The stack on rank ${clicked.rank}, outermost first:`) : "",
   ];

@@ -2,17 +2,23 @@
 
 const MOST_NESTED = 4;
 const MOST_FRAME_ROWS = 3;
+const LEAST_LATENESS = 0.001;
 
-function laneRows(timeline, role, keeps) {
+function laneRows(timeline, role, keeps, peers) {
   const calls = timeline.calls.filter(keeps);
   const blamed = role === "culprit" || role === "suspect";
   const stretch = (style) => (source) => stretchBar(timeline, source, style);
   const phaseBar = (phase) => stretchBar(timeline, phase, phase.to === Infinity ? "waiting" : "step");
-  const outline = [...timeline.phases.map(phaseBar), ...timeline.steps.map(stepBar(timeline))];
+  const outline = [...timeline.phases.map(phaseBar), ...timeline.steps.map(stretch("step"))];
+  const late = role === "straggler" ? lateBars(calls, peers) : [];
+  const fate = fateBars(timeline, role === "culprit");
+  // A stall inside a call has that call's frames.
+  const isInCall = (bar) => timeline.calls.some((call) => call.from <= bar.from && call.to > bar.from && isTroubled(call));
+  const framed = [...calls, ...fate.filter((bar) => bar.stack && !isInCall(bar))].sort((a, b) => a.from - b.from);
   return [
     ...nested(outline),
-    ...(timeline.spans.length ? nested(timeline.spans.map(stretch("span"))) : frameRows(calls)),
-    ...nested([...calls.map((call) => callBar(timeline, call, blamed)), ...fateBars(timeline, role === "culprit")]),
+    ...(timeline.spans.length ? nested(timeline.spans.map(stretch("span"))) : frameRows(framed)),
+    ...nested([...calls.map((call) => callBar(timeline, call, blamed)), ...late, ...fate]),
     ...nested(calls.filter((call) => call.device).map(deviceBar)),
   ];
 }
@@ -35,16 +41,9 @@ function stretchBar(timeline, { name, from, to, stack = 0 }, style) {
   return { from, to, style, stack, text: () => name, describe };
 }
 
-// What follows a healthy job's last step is its tear-down, not a step that hangs.
-const stepBar = (timeline) => (step) => {
-  const open = step.to === Infinity && DATA.kind === "healthy";
-  const to = open ? Math.max(step.from, lastActivity({ ...timeline, phases: [], steps: [] })) : step.to;
-  return stretchBar(timeline, { ...step, to }, "step");
-};
-
 function callBar(timeline, call, blamed) {
   const usual = { unfinished: "waiting", failed: "failed" }[call.status] ?? (call.isMessage ? "message" : "call");
-  const marked = blamed && (DATA.kind === "mismatch" ? isAtFault(call) : call.status === "unfinished");
+  const marked = blamed && call.atFault && DATA.kind !== "rank_died";
   const outcome = () => callOutcome(call, timeline.until);
   const group = () => DATA.groups[call.group] !== "the default group" && DATA.groups[call.group];
   const parts = () => [callTitle(call), group(), callData(call), callOptions(call), isTroubled(call) && outcome()];
@@ -53,6 +52,7 @@ function callBar(timeline, call, blamed) {
     to: call.to,
     style: marked ? "fault" : usual,
     call,
+    mustRead: call.atFault,
     text: () => parts().filter(Boolean).join(" · "),
     describe: () => [
       `${callTitle(call)} of ${DATA.groups[call.group] ?? "no known group"}`,
@@ -68,6 +68,19 @@ function deviceBar(call) {
   const lasted = to === Infinity ? "unfinished" : duration(to - from);
   const text = () => `on the device: ${lasted}`;
   return { from, to, style: "device", call, text, describe: () => [callTitle(call), text()] };
+}
+
+// The time that an ordinary rank spent waiting for a straggler to enter the same call.
+function lateBars(calls, peers) {
+  const others = new Map(peers.flatMap((peer) => peer.calls).map((call) => [identity(call), call]));
+  return calls.flatMap((call, index) => {
+    const other = others.get(identity(call));
+    const from = Math.max(other?.from ?? Infinity, calls[index - 1]?.to ?? 0);
+    if (call.from - from < LEAST_LATENESS || other.to < call.from) return [];
+    const text = () => `late by ${duration(call.from - from)}`;
+    const describe = () => [text(), `rank ${other.rank} was already in ${callTitle(call)}`, ownPlaces(call.stack)];
+    return [{ from, to: call.from, style: "fault", stack: call.stack, text, describe }];
+  });
 }
 
 function lastActivity({ calls, phases, steps }) {
@@ -87,9 +100,12 @@ function fateBars(timeline, isCulprit) {
   const bars = stalls.map((stall) => {
     const last = stall.to === Infinity;
     const to = last && ending ? Math.max(ending.from, stall.from) : stall.to;
-    return stretchBar(timeline, { ...stall, to }, absent && last ? "fault" : "step");
+    return { ...stretchBar(timeline, { ...stall, to }, absent && last ? "fault" : "stall"), mustRead: absent && last };
   });
-  if (ending) bars.push({ ...stretchBar(timeline, ending, died ? "fault" : "panel"), describe: () => describeEnding(timeline) });
+  if (ending) {
+    const bar = stretchBar(timeline, ending, died ? "fault" : "panel");
+    bars.push({ ...bar, mustRead: died, describe: () => describeEnding(timeline) });
+  }
   return bars;
 }
 
@@ -136,7 +152,7 @@ function visibleBoxes(row, [left, right], thinnest, isLit) {
     if (bar.to < left) continue;
     const [from, to] = [Math.max(bar.from, left), Math.min(bar.to, right)];
     const lit = isLit(bar);
-    const thin = to - from < thinnest && !lit;
+    const thin = to - from < thinnest && !lit && !bar.mustRead;
     const last = boxes.at(-1);
     if (thin && last?.thin && last.style === bar.style && from - last.to < thinnest) {
       Object.assign(last, { to: Math.max(last.to, to), merged: last.merged + 1 });

@@ -29,6 +29,7 @@ async function unpackRank(rank) {
 
 function unpackCalls(rank, packed) {
   const calls = Array.from({ length: packed.count }, (_, row) => ({ rank, notes: packed.notes[row] ?? [] }));
+  if (packed.fault >= 0) calls[packed.fault].atFault = true;
   for (const [name, deltas] of Object.entries(packed.calls)) {
     let value = 0;
     calls.forEach((call, row) => (call[name] = Array.isArray(deltas) ? (value += deltas[row]) : deltas));
@@ -55,11 +56,6 @@ function identity(call) {
 }
 
 const isTroubled = (call) => !call.rejected && (call.status === "unfinished" || call.status === "failed");
-
-function isAtFault(call) {
-  const { group, seq } = DATA.fault ?? {};
-  return call.group === group && call.seq === seq && !call.rejected && (!call.isMessage || isTroubled(call));
-}
 
 function callTitle(call) {
   if (!call.isMessage) return call.seq ? `${call.name} #${call.seq}` : call.name;

@@ -4,9 +4,10 @@ const ROW_HEIGHT = 20;
 const LEAST_LANE_HEIGHT = 60;
 const UNFOLDED_AT_ONCE = 16;
 const MOST_FILTERED = 64;
+const MOST_COMPARED = 16;
 const CALLS_BEFORE_FAULT = 6;
 const LEGEND = {
-  fault: "the fault",
+  fault: DATA.kind === "healthy" ? "late" : "the fault",
   waiting: "never finished",
   failed: "failed",
   call: "collective",
@@ -14,7 +15,8 @@ const LEGEND = {
   device: "on the device",
   span: "span",
   frame: "your code",
-  step: "step, phase or stall",
+  step: "step or phase",
+  stall: "stall",
 };
 
 class Timeline {
@@ -88,9 +90,15 @@ class Timeline {
     return this.filter({});
   }
 
-  select(bar) {
+  async select(bar) {
+    const drawn = this.lanes.map((lane) => lane.ranks[0]);
+    const folded = this.lanes.flatMap((lane) => lane.ranks.slice(1));
+    const ranks = [...drawn, ...folded.slice(0, Math.max(MOST_COMPARED - drawn.length, 0))];
+    const compared = bar?.call ? await Promise.all(ranks.map(loadRank)) : [];
     this.selected = bar;
-    return this.draw();
+    if (bar) showDetails(bar, compared, () => this.select(null));
+    else find("#details").hidden = true;
+    await this.draw();
   }
 
   async arrange() {
@@ -98,13 +106,13 @@ class Timeline {
     const { group, op } = this.filters;
     const keeps = (call) => (group === "" || call.group === +group) && (op === "" || call.op === +op);
     const wanted = this.filters.ranks ? this.filteredLanes() : DATA.lanes.flatMap((lane) => this.lanesOf(lane));
-    const lanes = await Promise.all(
-      wanted.map(async (lane) => {
-        const timeline = await loadRank(lane.ranks[0]);
-        return { ...lane, timeline, rows: laneRows(timeline, lane.role, keeps) };
-      }),
-    );
-    if (turn === this.arrangements) this.lanes = lanes;
+    const timelines = await Promise.all(wanted.map((lane) => loadRank(lane.ranks[0])));
+    if (turn !== this.arrangements) return;
+    const peers = timelines.filter((_, index) => !wanted[index].role);
+    this.lanes = wanted.map((lane, index) => {
+      const timeline = timelines[index];
+      return { ...lane, timeline, rows: laneRows(timeline, lane.role, keeps, peers) };
+    });
   }
 
   filteredLanes() {
@@ -120,7 +128,7 @@ class Timeline {
     if (shown) lanes[0].action = ["fold", () => this.unfold(lane, 0)];
     const rest = lane.ranks.slice(shown);
     if (rest.length) {
-      const more = rest.length > UNFOLDED_AT_ONCE ? `${UNFOLDED_AT_ONCE} of ${count(rest.length)}` : rest.length;
+      const more = Math.min(rest.length, UNFOLDED_AT_ONCE);
       const action = lane.ranks.length > 1 && [`unfold ${more}`, () => this.unfold(lane, shown + UNFOLDED_AT_ONCE)];
       lanes.push({ ...lane, ranks: rest, action, who: shown ? plural(rest.length, "more rank") : lane.who });
     }
@@ -128,7 +136,7 @@ class Timeline {
   }
 
   draw() {
-    const [boxes, shapes, labels] = [[], [], []];
+    const [boxes, shapes, annotations, labels] = [[], [], [], []];
     const thinnest = ((this.range[1] - this.range[0]) / this.chart.width) * Math.max(3, this.lanes.length / 2);
     const call = this.selected?.call;
     const wanted = call && identity(call);
@@ -136,11 +144,16 @@ class Timeline {
     let top = 0;
     for (const lane of this.lanes) {
       const rows = lane.rows.map((row) => visibleBoxes(row, this.range, thinnest, isLit)).filter((row) => row.length);
-      const height = Math.max(rows.length * ROW_HEIGHT + 10, LEAST_LANE_HEIGHT);
-      rows.forEach((row, depth) => {
-        const position = { top: top + 5 + depth * ROW_HEIGHT, height: ROW_HEIGHT - 1 };
-        boxes.push(...row.map((box) => ({ ...box, ...position, dimmed: call && !box.lit && box.bar.call })));
-      });
+      let y = top + 5;
+      for (const row of rows) {
+        boxes.push(...row.map((box) => ({ ...box, top: y, height: ROW_HEIGHT - 1, dimmed: call && !box.lit && box.bar.call })));
+        y += ROW_HEIGHT;
+        const key = row.find((box) => box.bar.mustRead);
+        const words = key && callout(key, this.range, this.chart.width, y);
+        if (words) annotations.push(words);
+        if (words) y += ROW_HEIGHT;
+      }
+      const height = Math.max(y + 5 - top, LEAST_LANE_HEIGHT);
       shapes.push(...band(top, height, lane.role && "blamed-lane"));
       labels.push(this.label(lane, top, height));
       top += height;
@@ -148,9 +161,7 @@ class Timeline {
     find("#timeline .labels").replaceChildren(...labels);
     find("#timeline > .note").textContent = this.omissions(boxes);
     showLegend(new Set(boxes.map((box) => box.style)));
-    if (this.selected) showDetails(this.selected, this.lanes, () => this.select(null));
-    else find("#details").hidden = true;
-    return this.chart.draw(boxes, this.range, Math.max(top, LEAST_LANE_HEIGHT), { shapes });
+    return this.chart.draw(boxes, this.range, Math.max(top, LEAST_LANE_HEIGHT), { shapes, annotations });
   }
 
   label(lane, top, height) {
@@ -158,16 +169,18 @@ class Timeline {
     const source = lane.ranks.length > 1 ? ` rank ${rank} is drawn` : ` ${DATA.ranks[rank].host}`;
     const lines = [[lane.state], [lane.action && button(...lane.action), source]];
     const label = rowLabel(this.chart, lane, top, height, ...lines.map((parts) => element("div", "state", ...parts)));
+    label.title = `${lane.who} ${lane.state}`;
     label.classList.toggle("member", Boolean(lane.member));
     return label;
   }
 
   omissions(boxes) {
-    const ranks = Object.values(DATA.ranks);
-    const cut = ranks.filter((rank) => rank.kept < rank.calls);
-    const drawnCut = this.lanes.map((lane) => lane.ranks[0]).filter((rank) => cut.includes(DATA.ranks[rank]));
+    const isCut = (rank) => DATA.ranks[rank].kept < DATA.ranks[rank].calls;
+    const cut = Object.keys(DATA.ranks).filter(isCut);
+    const example = this.lanes.map((lane) => lane.ranks[0]).find(isCut) ?? cut[0];
     const kept = (rank) => `rank ${rank} has ${count(DATA.ranks[rank].kept)} of ${count(DATA.ranks[rank].calls)}`;
     const notes = [
+      DATA.origin && `Time 0 is ${new Date(DATA.origin).toLocaleString("sv", { timeZone: "UTC" })} UTC.`,
       this.filters.ranks && `The filter matches ${plural(this.matching, "rank")}, and ${this.lanes.length} are drawn.`,
       this.lanes.some((lane) => lane.ranks.length > 1) &&
         (DATA.foldedLoosely
@@ -175,8 +188,8 @@ class Timeline {
           : "Ranks that made the same calls and ended alike share a lane."),
       boxes.some((box) => box.merged > 1) && "Bars too thin to tell apart are merged until you zoom in.",
       cut.length &&
-        `For ${plural(cut.length, "rank")}, this page holds only the timed calls nearest the fault or the end` +
-          `${drawnCut.length ? ` (${drawnCut.slice(0, 3).map(kept).join(", ")})` : ""}; pytracer export gives all.`,
+        `For ${plural(cut.length, "rank")}, this page holds only the timed calls nearest the fault or the end ` +
+          `(${kept(example)}); pytracer export gives all.`,
     ];
     return notes.filter(Boolean).join(" ");
   }
@@ -192,21 +205,43 @@ function padded(from, to, before, after) {
 // A few calls before the fault, and room after it for what never finished.
 function openingRange(lanes) {
   const healthy = DATA.kind === "healthy";
-  const [starts, faults] = [[], []];
-  for (const { timeline, role } of lanes) {
-    const { calls, ending } = timeline;
-    let index = calls.findIndex(isAtFault);
-    if (index < 0 && !healthy) index = calls.findIndex(isTroubled);
-    if (role === "culprit" && DATA.kind === "rank_died" && ending) faults.push(ending.from);
-    const stuckPhase = timeline.phases.find((phase) => phase.to === Infinity);
-    if (stuckPhase && index < 0 && !healthy) faults.push(stuckPhase.from);
-    if (!calls.length || (index < 0 && !role && DATA.fault)) continue;
-    faults.push(index < 0 ? lastActivity({ calls, phases: [], steps: [] }) : calls[index].from);
-    const before = healthy ? 4 * CALLS_BEFORE_FAULT : CALLS_BEFORE_FAULT;
-    starts.push(calls[Math.max((index < 0 ? calls.length : index) - before, 0)].from);
-  }
-  if (!starts.length) return null;
-  return padded(Math.min(...starts), Math.max(...faults), 0.03, healthy ? 0.03 : 0.9);
+  const atFault = lanes.filter(({ timeline, role }) => role || timeline.calls.some((call) => call.atFault));
+  const moments = (atFault.length && !healthy ? atFault : lanes).map((lane) => [lane.timeline, faultTime(lane)]);
+  const leadUp = ([{ calls, phases }, moment]) => {
+    const before = calls.filter((call) => call.from < moment);
+    const wanted = healthy ? 2 * CALLS_BEFORE_FAULT : CALLS_BEFORE_FAULT;
+    const setUp = phases.filter((phase) => phase.from <= (before[0]?.from ?? moment)).at(-1);
+    return (before.at(-wanted) ?? (before.length < 2 ? setUp : null) ?? before[0])?.from ?? moment;
+  };
+  const from = Math.min(...moments.map(leadUp));
+  const to = Math.max(...moments.map(([, moment]) => moment));
+  return to > from ? padded(from, to, 0.03, healthy ? 0.03 : 0.9) : null;
+}
+
+function faultTime({ timeline, role }) {
+  const { calls, phases, ending } = timeline;
+  if (role === "culprit" && DATA.kind === "rank_died" && ending) return ending.from;
+  const call = calls.find((own) => own.atFault);
+  if (call) return call.device?.from ?? call.from;
+  return lastActivity({ calls, phases: DATA.kind === "healthy" ? [] : phases, steps: [] });
+}
+
+// Words for a bar that the reader came for, where they do not fit inside it.
+function callout(box, [left, right], width, top) {
+  const scale = width / (right - left);
+  const text = box.bar.text();
+  if (fitted(text, (box.to - box.from) * scale - 8) === text) return null;
+  const onRight = (right - box.from) * scale > ruler.measureText(text).width * 1.2 + 20 || box.from - left < right - box.to;
+  const words = plotText(fitted(text, ((onRight ? right - box.from : box.to - left) * scale) / 1.2 - 20));
+  return {
+    x: onRight ? box.from : box.to,
+    y: top + ROW_HEIGHT / 2,
+    xanchor: onRight ? "left" : "right",
+    text: onRight ? `<b>▲ ${words}</b>` : `<b>${words} ▲</b>`,
+    font: { color: colour(box.style === "fault" ? "bad" : "ink") },
+    borderpad: 0,
+    showarrow: false,
+  };
 }
 
 function showLegend(styles) {
