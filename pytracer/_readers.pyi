@@ -14,6 +14,20 @@ def read_calls(
     ends and values of their splits. A code beyond its column's count is read as 0.
     """
 
+class NotPlain(Exception):
+    """A pickle builds objects, so loading it would run code."""
+
+def read_dump(
+    pickled: bytes, /
+) -> tuple[bytes, list[bytes], list[bytes], int, list[bytes], dict[int, tuple[int, int]]]:
+    """A Flight Recorder dump's entries; their distinct kinds (group, description, local group id,
+    title, dtype); their distinct stacks (file, line and function, outermost first); the first
+    entry's id; the groups (name, description, ranks); and the last call enqueued and completed by
+    local group id. The fields in parentheses each end with a NUL.
+
+    Raises NotPlain, or ValueError if it is damaged.
+    """
+
 def release_journal(path: str, saved_bytes: int, /) -> None: ...
 
 class Ring:

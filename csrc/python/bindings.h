@@ -7,6 +7,7 @@
 namespace pytracer {
 
 void bindTraces(pybind11::module_& module);
+void bindDumps(pybind11::module_& module);
 
 template <typename T>
 pybind11::bytes asBytes(const std::vector<T>& values) {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -26,6 +26,7 @@ class Draft:
         self.header = Header(origin)
         self._events: list[Event] = []
         self._calls: list[Call] = []
+        self._columns: Callable[[], Calls] | None = None
         self._groups: dict[str, dict[str, Any]] = {}
         self._frames: dict[Frame, int] = {}
         self._sites: dict[tuple[Frame, ...], int] = {}
@@ -62,6 +63,11 @@ class Draft:
         header = self.header
         self.header = replace(header, host=header.host or host, pid=header.pid or pid)
 
+    def adopt(self, events: Iterable[Event], calls: Callable[[], Calls]) -> None:
+        """In place of `call` and `site`, for a source that has columns."""
+        self._events += events
+        self._columns = calls
+
     def finish(self, world_size: int = 0, **of_rank: Any) -> Process:
         if self.rank is not None:
             self.event("rank", rank=self.rank, world_size=world_size, **of_rank)
@@ -69,4 +75,6 @@ class Draft:
             if group.get("description") == "default_pg" and world_size and "ranks" not in group:
                 group |= {"size": world_size, "ranks": f"0-{world_size - 1}"}
             self.event("group", **group)
-        return Process(self.source, self.header, self._events, Calls.of(self._calls))
+        return Process(
+            self.source, self.header, self._events, self._columns or Calls.of(self._calls)
+        )

@@ -1,32 +1,33 @@
-"""One rank's Flight Recorder dump, checked and in the vocabulary of calls."""
+"""One rank's Flight Recorder dump, as columns in the vocabulary of calls."""
 
 from __future__ import annotations
 
-import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
 
+import numpy as np
+
+from pytracer._readers import read_dump
 from pytracer.ingest.mentions import ranks_in
 from pytracer.ingest.operations import dtype_named, op_named
-from pytracer.ingest.streams import Unreadable
-from pytracer.trace.calls import Call
-from pytracer.trace.process import Frame
-from pytracer.trace.vocabulary import NO_PEER, UNKNOWN_COUNT, Flag, Op
+from pytracer.trace.calls import Column
+from pytracer.trace.vocabulary import NO_PEER, Dtype, Op
 
+_NUMBERS = [(name, "i8") for name in ("issued_ns", "done_ns", "count_in", "count_out")]
+# `Entry` in csrc/python/dump_bindings.cpp. Sends and receives that were batched share a block.
+_READ = np.dtype(
+    [
+        ("seq", "i8"),
+        ("block", "i8"),
+        *_NUMBERS,
+        *((name, "i4") for name in ("kind", "stack", "completed", "retired")),
+    ]
+)
+_CODES = [("peer", "i4"), ("op", "i1"), ("dtype", "i1")]
+ENTRY = np.dtype([("seq", "i8"), *_NUMBERS, ("stack", "i4"), *_CODES, ("done", "?")])
 _PAIR = re.compile(r"(\d{1,6}) ?(?:->|<-) ?(\d{1,6})")
-_MOST_FRAMES = 128
-
-
-@dataclass(slots=True)
-class Entry:
-    call: Call
-    stack: tuple[Frame, ...]
-    done: bool
-    block: int  # sends and receives that were batched share it
 
 
 @dataclass
@@ -35,61 +36,51 @@ class DumpedGroup:
     backend: str = ""
     ranks: tuple[int, ...] = ()
     index: int | None = None
-    entries: list[Entry] = field(default_factory=list)
+    entries: Column = field(default_factory=lambda: np.zeros(0, ENTRY))
 
     @property
-    def collectives(self) -> list[Entry]:
-        return [entry for entry in self.entries if entry.call.op.is_collective]
+    def collectives(self) -> Column:
+        """Their rows among the entries."""
+        return np.flatnonzero(self.entries["op"] <= Op.COALESCED)
 
 
 @dataclass
 class Dump:
     source: str
+    stacks: list[bytes]  # see read_dump
     groups: dict[str, DumpedGroup] = field(default_factory=lambda: defaultdict(DumpedGroup))
-    wrapped: bool = False  # its oldest entries were overwritten
+    wrapped: bool = False  # its oldest entries are missing
     unnamed_ranks: tuple[int, ...] = ()  # gloo lists the ranks of one group, without its name
     default_position: int | None = None
 
 
-def parse_dump(source: str, data: Mapping[str, Any]) -> Dump:
-    dump = Dump(source)
-    try:
-        entries = data.get("entries") or []
-        for entry in entries:
-            _add_entry(dump, entry)
-        dump.wrapped = bool(entries) and _integer(entries[0].get("record_id", 1)) > 0
-        for name, config in (data.get("pg_config") or {}).items():
-            _add_config(dump, _text(name), config)
-        if status := (data.get("pg_status") or {}).get("0"):
-            dump.default_position = max(_integer(status.get("last_enqueued_collective", 0)), 0)
-    except (AttributeError, LookupError, TypeError, ValueError, OverflowError):
-        raise Unreadable("is a damaged Flight Recorder dump") from None
-    for group in dump.groups.values():
-        _settle(group)
+def parse_dump(source: str, pickled: bytes) -> Dump:
+    data, kinds, stacks, first_id, configs, statuses = read_dump(pickled)
+    dump = Dump(source, [_shared(stack) for stack in stacks])
+    read = np.frombuffer(data, _READ)
+    # With calls under way and no entries, recording was off.
+    unrecorded = not len(read) and any(max(done, 0) < last for last, done in statuses.values())
+    dump.wrapped = first_id > 0 or unrecorded
+    if 0 in statuses and not unrecorded:
+        dump.default_position = max(statuses[0][0], 0)
+    _add_entries(dump, read, kinds)
+    for name, description, ranks in map(fields_of, configs):
+        if name:
+            group = dump.groups[name]
+            group.ranks, group.description = _ranks(ranks), group.description or description
+        else:
+            dump.unnamed_ranks = _ranks(ranks)
     return dump
 
 
-def _integer(value: Any) -> int:
-    number = int(value or 0)
-    if abs(number) >= 1 << 63:
-        raise ValueError(value)
-    return number
+def fields_of(row: bytes) -> list[str]:
+    return row.decode(errors="replace").split("\0")[:-1]
 
 
-def _text(value: Any) -> str:
-    if not isinstance(value, str | int):
-        raise TypeError(type(value))
-    return str(value)[:1000].encode(errors="replace").decode()
-
-
-def _add_config(dump: Dump, name: str, config: Mapping[str, Any]) -> None:
-    listed = config.get("ranks", "")
-    ranks = _ranks(listed if isinstance(listed, str) else " ".join(map(_text, listed)))
-    if not name:
-        dump.unnamed_ranks = ranks
-        return
-    group = dump.groups[name]
-    group.ranks, group.description = ranks, group.description or _text(config.get("desc", ""))
+@lru_cache(maxsize=4096)
+def _shared(stack: bytes) -> bytes:
+    """All ranks have the same few stacks, so they keep one copy."""
+    return stack
 
 
 @lru_cache(maxsize=64)
@@ -97,66 +88,60 @@ def _ranks(text: str) -> tuple[int, ...]:
     return tuple(ranks_in(text))
 
 
-def _add_entry(dump: Dump, entry: Mapping[str, Any]) -> None:
-    named = entry.get("process_group") or (entry.get("pg_id", 0), "")
-    name, description = (named, "") if isinstance(named, str) else named
-    group = dump.groups[_text(name) or _text(entry.get("pg_id", 0))]
-    backend, _, title = _text(entry["profiling_name"]).rpartition(":")
-    group.description, group.backend = _text(description), backend
-    op, peer = op_named(title), NO_PEER
-    seq = _integer(entry.get("collective_seq_id", entry.get("seq_id")))
-    if pair := _PAIR.search(title):
-        group.index, peer = int(pair[1]), int(pair[2])
-    dtypes = entry.get("input_dtypes") or entry.get("output_dtypes") or [""]
-    call = Call(
-        seq=0 if op.is_point_to_point else max(seq, 0),
-        op=op,
-        count_in=_elements(entry.get("input_sizes")),
-        count_out=_elements(entry.get("output_sizes")),
-        dtype=dtype_named(_text(dtypes[0])),
-        peer=peer if op.is_point_to_point else NO_PEER,
-        issued_ns=max(_integer(entry.get("time_created_ns")), 0),
-        done_ns=max(_integer(entry.get("time_discovered_completed_ns")), 0),
-        flags=Flag.WATCHED.value,
-    )
-    # gloo's entries stay "scheduled" for ever.
-    done = entry.get("state") == "completed" or (backend == "gloo" and bool(entry.get("retired")))
-    frames = entry.get("frames") or []
-    stack = tuple(
-        _frame(f["filename"], f["line"], f["name"]) for f in reversed(frames[:_MOST_FRAMES])
-    )
-    block = _integer(entry.get("p2p_seq_id", seq))
-    group.entries.append(Entry(call, stack, done, block))
-
-
 @lru_cache(maxsize=4096)
-def _frame(file: Any, line: Any, function: Any) -> Frame:
-    return Frame(_text(file), _integer(line), _text(function))
+def _meaning(title: str, dtype: str) -> tuple[int | None, tuple[int, Op, Dtype]]:
+    """The rank's own place in the group, if the title has it, and the call's codes."""
+    op, pair = op_named(title), _PAIR.search(title)
+    if pair and op.is_point_to_point:
+        return int(pair[1]), (int(pair[2]), op, dtype_named(dtype))
+    return None, (NO_PEER, op, dtype_named(dtype))
 
 
-def _elements(shapes: Sequence[Sequence[int]] | None) -> int:
-    if shapes is None:
-        return UNKNOWN_COUNT
-    return max(_integer(sum(math.prod(map(_integer, shape[:64])) for shape in shapes)), -1)
+def _add_entries(dump: Dump, read: Column, kinds: list[bytes]) -> None:
+    codes, owners = np.zeros(len(kinds), _CODES), np.zeros(len(kinds), np.intp)
+    names: dict[str, int] = {}
+    for kind, (name, description, local_id, title, dtype) in enumerate(map(fields_of, kinds)):
+        name = name or local_id or "0"
+        group, owners[kind] = dump.groups[name], names.setdefault(name, len(names))
+        group.description = description
+        group.backend, _, title = title.rpartition(":")
+        index, codes[kind] = _meaning(title, dtype)
+        group.index = group.index if index is None else index
+    owner = owners[read["kind"]]
+    order = np.argsort(owner, kind="stable")
+    for name, rows in zip(names, np.split(order, np.cumsum(np.bincount(owner))), strict=False):
+        group, own = dump.groups[name], read if len(names) == 1 else read.take(rows)
+        group.entries = _settled(_entries(own, codes, group.backend), own["block"], group.backend)
 
 
-def _settle(group: DumpedGroup) -> None:
+def _entries(read: Column, codes: Column, backend: str) -> Column:
+    entries = np.empty(len(read), ENTRY)
+    for name in ("count_in", "count_out", "stack"):
+        entries[name] = read[name]
+    for name in ("issued_ns", "done_ns"):
+        entries[name] = np.maximum(read[name], 0)
+    for name, _ in _CODES:
+        entries[name] = codes[name][read["kind"]]
+    entries["seq"] = np.where(entries["op"] <= Op.COALESCED, np.maximum(read["seq"], 0), 0)
+    # gloo's entries stay "scheduled" for ever.
+    entries["done"] = read["completed"] | (read["retired"] if backend == "gloo" else 0)
+    return entries
+
+
+def _settled(entries: Column, blocks: Column, backend: str) -> Column:
     """Only the entry that closes a coalesced block has a state, and the block is one position."""
-    settled: list[Entry] = []
-    for entry in group.entries:
-        last = settled[-1] if settled else None
-        if last and entry.call.op == Op.COALESCED and last.call.op.is_point_to_point:
-            for earlier in reversed(settled):
-                if not earlier.call.op.is_point_to_point or earlier.block != last.block:
-                    break
-                earlier.done = entry.done
-        elif last and entry.call.seq and entry.call.seq == last.call.seq:
-            last.call = replace(last.call, op=Op.COALESCED)
-            last.done = entry.done
-        else:
-            settled.append(entry)
-    group.entries = settled
-    if group.backend != "gloo":  # a stream runs in order
-        finished = max((entry.call.seq for entry in group.collectives if entry.done), default=0)
-        for entry in group.collectives:
-            entry.done |= entry.call.seq <= finished
+    op, seq, done = entries["op"], entries["seq"], entries["done"]
+    message = op > Op.COALESCED
+    closes = np.append(False, message[:-1] & (op[1:] == Op.COALESCED))
+    repeats = np.append(False, (seq[1:] == seq[:-1]) & (seq[1:] > 0))
+    if (merged := closes | repeats).any():
+        batched = np.append(False, message[1:] & message[:-1] & (blocks[1:] == blocks[:-1]))
+        starts = ~(merged | batched)
+        last = np.flatnonzero(np.append(starts[1:], True))[np.cumsum(starts) - 1]
+        done[:] = np.where(merged[last], done[last], done)
+        op[np.flatnonzero(repeats) - 1] = Op.COALESCED
+        entries = entries[~merged]
+    if backend != "gloo":  # a stream runs in order
+        seq, done = entries["seq"], entries["done"]
+        done |= (seq > 0) & (seq <= seq[done].max(initial=0))
+    return entries

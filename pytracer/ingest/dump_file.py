@@ -1,31 +1,21 @@
-"""Reads a Flight Recorder dump, pickle or JSON, into plain data. No code in it ever runs."""
+"""Reads a Flight Recorder dump, pickle or JSON. No code in it ever runs."""
 
 from __future__ import annotations
 
-import io
 import json
 import pickle
 import re
-import struct
 from collections.abc import Iterator
-from typing import Any, ClassVar
 
+from pytracer._readers import NotPlain
+from pytracer.ingest.dump_entries import Dump, parse_dump
 from pytracer.ingest.streams import Unreadable, decode
 
 _PICKLE_START = re.compile(rb"\x80[\x02-\x05]")
 _JSON_START = re.compile(rb'\s*(\{\s*"|\[\s*\{)')
-_DUMP_KEYS = re.compile(rb"pg_config|profiling_name|pg_status")
-_MOST_BYTES = 1 << 30
-# Containers, strings, numbers and references to them. Nothing that imports or calls.
-_PLAIN_OPCODES = b"\x80\x95.(01N\x88\x89JKM\x8aGX\x8cTU])}ltd\x85\x86\x87aesuqr\x94hj"
-
-
-class _PlainUnpickler(pickle._Unpickler):
-    """The Python implementation: its opcodes can be chosen, and damage cannot exhaust memory."""
-
-    dispatch: ClassVar[dict[int, Any]] = {
-        code: pickle._Unpickler.dispatch[code] for code in _PLAIN_OPCODES
-    }
+_PICKLE_KEYS = re.compile(rb"pg_config|profiling_name|pg_status")
+_JSON_KEYS = re.compile(rb'"(pg_config|profiling_name|pg_status)"\s*:')
+_MOST_BYTES = 1 << 28
 
 
 def is_pickle(start: bytes) -> bool:
@@ -33,38 +23,24 @@ def is_pickle(start: bytes) -> bool:
 
 
 def is_json_dump(start: bytes) -> bool:
-    return bool(_JSON_START.match(start) and _DUMP_KEYS.search(start))
+    return bool(_JSON_START.match(start) and _JSON_KEYS.search(start))
 
 
-def read_dump(first: bytes, rest: Iterator[bytes]) -> dict[str, Any]:
-    if not _DUMP_KEYS.search(first):
+def read_dump(source: str, first: bytes, rest: Iterator[bytes]) -> Dump:
+    if not _PICKLE_KEYS.search(first):
         raise Unreadable("is a pickle, but not a Flight Recorder dump")
-    data = bytearray(first)
+    chunks, size = [first], len(first)
     for chunk in rest:
-        data += chunk
-        if len(data) > _MOST_BYTES:
+        chunks.append(chunk)
+        if (size := size + len(chunk)) > _MOST_BYTES:
             raise Unreadable("is too large to be a Flight Recorder dump")
+    data = b"".join(chunks)
     try:
-        if is_pickle(first):
-            dump = _PlainUnpickler(io.BytesIO(data)).load()
-        else:
-            dump = json.loads(decode(bytes(data)))
-    except KeyError:
-        raise Unreadable(
-            "is a pickle that is damaged or would run code; it was not loaded"
-        ) from None
-    except (
-        pickle.UnpicklingError,
-        struct.error,
-        EOFError,
-        ValueError,
-        IndexError,
-        TypeError,
-        AttributeError,
-        RecursionError,
-    ):
+        if not is_pickle(first):  # one reader serves both formats
+            data = pickle.dumps(json.loads(decode(data)), 4)
+        dump = parse_dump(source, data)
+    except NotPlain:
+        raise Unreadable("is a pickle that would run code; it was not loaded") from None
+    except (ValueError, RecursionError):
         raise Unreadable("is a damaged or cut-off Flight Recorder dump") from None
-    dump = {"entries": dump} if isinstance(dump, list) else dump
-    if not isinstance(dump, dict) or not dump.keys() & {"entries", "pg_config", "pg_status"}:
-        raise Unreadable("is not a Flight Recorder dump")
     return dump

@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 
 from pytracer.ingest import dumps, log
-from pytracer.ingest.dump_entries import Dump, parse_dump
+from pytracer.ingest.dump_entries import Dump
 from pytracer.ingest.dump_file import is_json_dump, is_pickle, read_dump
 from pytracer.ingest.scan import Scanner
 from pytracer.ingest.streams import Unreadable, as_text, read_chunks
@@ -37,11 +37,11 @@ def _read(path: Path, name: str, scanner: Scanner, problems: list[str]) -> Dump 
         if not first:
             raise Unreadable("is empty")
         if is_pickle(first):
-            return parse_dump(name, read_dump(first, chunks))
+            return read_dump(name, first, chunks)
         text = as_text(first, chunks)
         first = next(text, b"")
         if is_json_dump(first):
-            return parse_dump(name, read_dump(first, text))
+            return read_dump(name, first, text)
         if not scanner.scan(name, chain([first], text)):
             raise Unreadable(
                 "is not a trace or a Flight Recorder dump, and holds no message of a distributed "

@@ -10,8 +10,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from pytracer.ingest.messages import ALARM_CUES
 from pytracer.ingest.streams import CHUNK_BYTES
@@ -104,15 +102,15 @@ def _line_start(data: bytes, position: int) -> int:
 
 
 def _lines_with_cues(data: bytes) -> list[tuple[int, int]]:
-    def matches(bounds: np.typing.NDArray[np.int32]) -> np.typing.NDArray[np.intp]:
-        buffers = [None, pa.py_buffer(bounds), pa.py_buffer(data)]
-        lines = pa.Array.from_buffers(pa.binary(), len(bounds) - 1, buffers)
-        found = pc.match_substring_regex(lines, ALARM_CUES)
-        return np.flatnonzero(found.to_numpy(zero_copy_only=False))
+    import pyarrow as pa  # slow to load, and only a large log gets here
+    import pyarrow.compute as pc
 
     ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1
     ends = ends[:: 1 + len(ends) // (4 * _MOST_LINES_PER_CHUNK)]  # very short lines go together
     bounds = np.concatenate([[0], ends, [len(data)]]).astype(np.int32)
-    rows = matches(bounds)
+    buffers = [None, pa.py_buffer(bounds), pa.py_buffer(data)]
+    lines = pa.Array.from_buffers(pa.binary(), len(bounds) - 1, buffers)
+    found = pc.match_substring_regex(lines, ALARM_CUES)
+    rows = np.flatnonzero(found.to_numpy(zero_copy_only=False))
     rows = rows[:: 1 + len(rows) // _MOST_LINES_PER_CHUNK]
     return list(zip(bounds[rows].tolist(), bounds[rows + 1].tolist(), strict=True))
