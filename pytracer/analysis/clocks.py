@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pytracer.analysis.pace import GroupPace, Pace, Sample
+from pytracer.analysis.state import RankState
 from pytracer.trace.process import Process
 
 
@@ -51,8 +52,12 @@ def may_be_apart(pace: Pace, by_ns: int) -> bool:
     return False
 
 
-def offsets_by_rank(clocks: list[Clock]) -> dict[int, int]:
-    return {rank: c.offset.ahead_ns if c.offset else 0 for c in clocks for rank in c.ranks}
+def offsets_by_rank(clocks: list[Clock], states: Mapping[int, RankState]) -> dict[int, int]:
+    """A rank that no clock lists goes by its host's."""
+    known = [(clock, clock.offset.ahead_ns) for clock in clocks if clock.offset]
+    by_host = {clock.host: ahead for clock, ahead in reversed(known)}
+    own = {rank: ahead for clock, ahead in known for rank in clock.ranks}
+    return {r: own.get(r, by_host.get(s.process.header.host, 0)) for r, s in states.items()}
 
 
 def _offsets(

@@ -3,22 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pytracer.analysis.describe import own_frames, place
-from pytracer.analysis.job import Job
 from pytracer.analysis.matching import signatures
-from pytracer.analysis.snapshots import Snapshot, snapshot_from
+from pytracer.analysis.snapshots import Snapshot
 from pytracer.analysis.state import RankState
+from pytracer.report.sightings import describe_snapshot
 from pytracer.trace.calls import Calls, Column
 from pytracer.trace.process import Frame, Process
 from pytracer.trace.trace import step_marks, step_numbers, with_device_times
 from pytracer.trace.vocabulary import Code, Flag, Op
-
-DAMAGED = (LookupError, TypeError, ValueError, AttributeError, OverflowError)  # events are input
 
 
 class Status(Code):
@@ -98,6 +94,8 @@ def phases_of(process: Process) -> list[Stretch]:
             index = entered.pop(name)
             name += " (failed)" if state == "failed" else ""
             phases[index] = replace(phases[index], name=name, ended_ns=event.time_ns)
+    if process.rank is None and not phases and process.header.started_ns:
+        return [Stretch("start-up", process.header.started_ns, 0)]
     if phases and 0 < process.header.started_ns < phases[0].began_ns:
         phases.insert(0, Stretch("start-up", process.header.started_ns, phases[0].began_ns))
     return phases
@@ -123,20 +121,11 @@ def spans_of(process: Process, activity: Activity) -> list[Stretch]:
     return [Stretch(process.label(id_), *rest) for id_, *rest in zip(*columns, strict=True)]
 
 
-def snapshots_of(process: Process) -> list[Snapshot]:
-    snapshots = []
-    for event in process.named("snapshot"):
-        with suppress(*DAMAGED):
-            snapshots.append(snapshot_from(event))
-    return snapshots
-
-
-def stalls_of(state: RankState, activity: Activity) -> list[Stretch]:
+def stalls_of(state: RankState, activity: Activity, snapshots: list[Snapshot]) -> list[Stretch]:
     """The silences in which the rank was looked at, each with the last stack seen in it."""
-    snapshots = snapshots_of(state.process)
     if not snapshots:
         return []
-    phases = [time for p in phases_of(state.process) for time in (p.began_ns, p.ended_ns)]
+    phases = [event.time_ns for event in state.process.named("phase")]
     well = activity.ended_ns[activity.status == Status.FINISHED]
     moments = np.sort(np.concatenate([activity.calls["issued_ns"], well, np.array(phases, "i8")]))
     moments = moments[moments > 0]
@@ -145,19 +134,13 @@ def stalls_of(state: RankState, activity: Activity) -> list[Stretch]:
         at = int(np.searchsorted(moments, snapshot.time_ns))
         began = int(moments[at - 1]) if at else snapshot.time_ns - snapshot.quiet_ns
         ended = int(moments[at]) if at < len(moments) else 0
-        stalls[at] = Stretch(_describe_stall(snapshot), began, ended, snapshot.stack)
+        stalls[at] = Stretch(describe_snapshot(snapshot), began, ended, snapshot.stack)
     return list(stalls.values())
 
 
-def _describe_stall(snapshot: Snapshot) -> str:
-    doing = "stopped" if snapshot.state == "stopped" else "busy" if snapshot.busy else "idle"
-    own = own_frames(snapshot.stack)
-    return f"{doing} at {place(own[-1])}" if own else doing
-
-
-def origin_of(job: Job, offsets: Mapping[int, int]) -> int | None:
+def origin_of(states: Mapping[int, RankState], offsets: Mapping[int, int]) -> int | None:
     """The earliest time on record, on the first rank's clock. None if there are no times."""
-    starts = ((_first_time(state.process), rank) for rank, state in job.ranks.items())
+    starts = ((_first_time(state.process), rank) for rank, state in states.items())
     return min((start - offsets[rank] for start, rank in starts if start), default=None)
 
 

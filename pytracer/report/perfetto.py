@@ -10,7 +10,8 @@ from typing import Any, BinaryIO
 
 from pytracer.analysis.analyze import Diagnosis
 from pytracer.analysis.clocks import estimate_clocks, offsets_by_rank
-from pytracer.analysis.describe import describe_stack, who
+from pytracer.analysis.describe import describe_stack
+from pytracer.analysis.snapshots import Snapshot
 from pytracer.analysis.state import RankState
 from pytracer.errors import PytracerError
 from pytracer.report.activity import (
@@ -24,6 +25,7 @@ from pytracer.report.activity import (
     stalls_of,
     steps_of,
 )
+from pytracer.report.sightings import Sightings
 from pytracer.report.text import headline
 from pytracer.trace.trace import call_bytes
 from pytracer.trace.vocabulary import Dtype, Op
@@ -34,30 +36,36 @@ Slice = tuple[Stretch, Json]
 
 def write_perfetto(diagnosis: Diagnosis, file: BinaryIO) -> None:
     job, verdict = diagnosis.job, diagnosis.report.verdict
-    offsets = offsets_by_rank(estimate_clocks(job.trace.ranks, job.pace))
-    origin = origin_of(job, offsets)
+    seen = Sightings(job)
+    offsets = offsets_by_rank(estimate_clocks(job.trace.ranks, job.pace), seen.states)
+    origin = origin_of(seen.states, offsets)
     if origin is None:
         raise PytracerError("the input holds no times to draw; --format parquet needs none")
     about = {"verdict": headline(verdict), "summary": verdict.summary, "origin_ns": origin}
     file.write(f'{{"metadata": {json.dumps(about)}, "traceEvents": [\n'.encode())
-    for number, (rank, state) in enumerate(job.ranks.items()):
-        name = who(state.process) + (f": {verdict.kind}" if rank in verdict.culprits else "")
-        events = _rank_events(state, name, origin + offsets[rank])
+    for number, (rank, state) in enumerate(seen.states.items()):
+        header = state.process.header
+        name = f"rank {rank}" + (f" ({header.host})" if header.host else "")
+        name += f": {verdict.kind}" if rank in verdict.culprits else ""
+        events = _rank_events(state, seen.snapshots(rank), name, origin + offsets[rank])
         file.write(((",\n" if number else "") + ",\n".join(map(json.dumps, events))).encode())
     file.write(b"\n]}\n")
 
 
-def _rank_events(state: RankState, name: str, origin_ns: int) -> Iterator[Json]:
+def _rank_events(
+    state: RankState, snapshots: list[Snapshot], name: str, origin_ns: int
+) -> Iterator[Json]:
     process, pid = state.process, state.rank + 1  # Perfetto keeps pid 0 for the kernel
     yield {"ph": "M", "pid": pid, "name": "process_name", "args": {"name": name}}
     activity = activity_of(state, process.calls())
     calls = list(_calls(state, activity))
+    stalls = stalls_of(state, activity, snapshots)
     device = zip(activity.device_began_ns.tolist(), activity.device_ended_ns.tolist(), strict=True)
     tracks: dict[str, list[Slice]] = {
         "phases": [(phase, {}) for phase in phases_of(process)],
         "steps": [(step, {}) for step in steps_of(activity, state.left_cleanly)],
         "spans": [(span, {}) for span in spans_of(process, activity)],
-        "stalls": [(s, {"stack": describe_stack(s.stack)}) for s in stalls_of(state, activity)],
+        "stalls": [(s, {"stack": describe_stack(s.stack)}) for s in stalls],
         "calls": calls,
         "device": [(Stretch(c.name, *t), args) for (c, args), t in zip(calls, device, strict=True)],
     }

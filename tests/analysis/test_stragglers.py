@@ -5,10 +5,14 @@ from dataclasses import replace
 
 import pytest
 
+import pytracer
 from pytracer.analysis import pace
 from pytracer.analysis.analyze import diagnose_trace
 from pytracer.analysis.clocks import estimate_clocks
 from pytracer.report.page.content import gather
+from pytracer.trace.calls import Calls
+from pytracer.trace.process import Event, Process
+from pytracer.trace.schema import ROW_NAMES
 from pytracer.trace.trace import Trace
 from pytracer.trace.vocabulary import Flag, Op
 from support.paced_job import TRANSFER_NS, PacedJob
@@ -37,8 +41,34 @@ def clocks_of(job):
     return estimate_clocks(analysed.trace.ranks, analysed.pace)
 
 
-def test_a_real_slow_rank_is_named_with_the_line_that_it_comes_late_from(launcher, tmp_path):
-    report = launcher.run("slow_rank.py", tmp_path, 2).report()
+def on_another_clock(process, ahead_ns):
+    calls = process.calls()
+    columns = {name: calls[name] for name in ROW_NAMES}
+    for name in ROW_NAMES:
+        if name.endswith("_ns"):
+            columns[name] = columns[name] + ahead_ns * (columns[name] > 0)
+    header = replace(process.header, host="far", started_ns=process.header.started_ns + ahead_ns)
+    events = [Event(event.name, event.time_ns + ahead_ns, event.data) for event in process.events]
+    return Process(process.source, header, events, Calls(columns))
+
+
+@pytest.fixture(scope="module")
+def real_slow_job(launcher, tmp_path_factory):
+    return launcher.run("slow_rank.py", tmp_path_factory.mktemp("slow"), 2)
+
+
+def test_a_real_slow_rank_is_named_when_a_clock_is_minutes_off(real_slow_job):
+    first, second, *rest = pytracer.load(real_slow_job.directory).ranks.values()
+
+    diagnosis = diagnose_trace(Trace([first, on_another_clock(second, 5 * MINUTE), *rest]))
+
+    assert [found.culprits for found in stragglers(diagnosis.report)] == [(2,)]
+    [far] = (clock.offset for clock in gather(diagnosis).clocks if clock.host == "far")
+    assert abs(far.ahead_ns - 5 * MINUTE) <= far.uncertainty_ns < 1000 * MILLISECOND
+
+
+def test_a_real_slow_rank_is_named_with_the_line_that_it_comes_late_from(real_slow_job):
+    report = real_slow_job.report()
 
     [found] = stragglers(report)
     line = (JOBS / "slow_rank.py").read_text().splitlines().index("    loss.backward()") + 1

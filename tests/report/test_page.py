@@ -9,7 +9,7 @@ import pytest
 from pytracer.cli import main
 from pytracer.trace.vocabulary import Flag, Op
 from support.browser import bars, chromium, click_on, opened, point_at, rows, until
-from support.large_job import write_large_job
+from support.large_job import write_large_dumps, write_large_job
 from support.paced_job import PacedJob
 from support.synthetic import MILLISECOND, Rank, world, write
 
@@ -59,8 +59,11 @@ def right_edge(page):
 def hanging_mismatch(size=4, culprit=2):
     ranks = world(size, healthy_calls=30)
     for rank in ranks:
-        rank.join("pair", [rank.rank & ~1, rank.rank | 1])
-        rank.call(Op.BROADCAST, group="pair", peer=0)
+        pair = f"pair{rank.rank & ~1}"
+        rank.join(pair, [rank.rank & ~1, rank.rank | 1])
+        index = rank.block(Op.BROADCAST, group=pair, peer=0)
+        rank.now += MILLISECOND
+        rank.finish(index)
         rank.block(count=16 if rank.rank == culprit else 8, line=77)
         rank.pass_time(600)
     return ranks
@@ -95,14 +98,20 @@ def test_a_real_cycle_of_receives_opens_on_the_receives(view, record):
     assert "cycle" in page.inner_text("#waits .note")
 
 
-def test_a_real_chain_of_waits_ends_at_the_culprit(view, record):
-    page = view(record("faults/sleeps_in_grid.py", 2).directory)
+def test_a_real_host_stall_shows_its_chain_of_waits_and_its_stacks(view, record):
+    early = {"PYTRACER_STALL_AFTER": 1}
+    page = view(record("faults/sleeps_in_grid.py", 2, env=early, hang_seconds=8).directory)
 
     boxes = sorted(bars(page, "waits"), key=lambda bar: bar.left)
     assert boxes[0].text.startswith("rank 1 |")  # it waits for the culprit only through rank 3
     assert (boxes[-1].text.split(" | ")[0], boxes[-1].style) == ("rank 2 (culprit)", "fault")
     assert [bar.row for bar in bars(page, style="fault")] == ["rank 2"]
     assert texts(page, "alignment", row="rank 2") == ["not issued"]
+    place = "sleeps_in_grid.py:15 in <module>"
+    assert boxes[-1].text.split(" | ")[1] == f"blocked at {place}"
+    assert texts(page, style="fault") == [f"blocked at {place}"]
+    assert texts(page, "flame", style="fault") == [f"rank 2 (culprit): {place}"]
+    assert texts(page, "flame", style="step")[0] == "ranks 0-3"
 
 
 def test_real_steps_spans_and_calls_nest_like_a_flame_chart(view, record):
@@ -182,14 +191,20 @@ def test_filters_and_themes(view):
     page = view(hanging_mismatch(8), color_scheme="dark")
 
     def ops():
-        return {bar.text[:3] for bar in bars(page) if bar.style != "frame"} - {""}
+        return set(re.findall(r"all_reduce|broadcast", " ".join(texts(page))))
 
-    assert ops() == {"all", "bro"}
+    assert ops() == {"all_reduce", "broadcast"}
     page.select_option("#op-filter", label="broadcast")
-    until(page, lambda: ops() == {"bro"})
+    until(page, lambda: ops() == {"broadcast"})
     page.select_option("#op-filter", label="all ops")
     page.select_option("#group-filter", label="the default group")
-    until(page, lambda: ops() == {"all"})
+    until(page, lambda: ops() == {"all_reduce"})
+    page.select_option("#group-filter", label="group pair6 (ranks 6-7)")
+    until(page, lambda: rows(page) == ["ranks 6-7"] and ops() == {"broadcast"})
+    click_on(page, bars(page, style="call")[0])
+    compared = until(page, page.locator("#details td:first-child").all_inner_texts)
+    assert compared == ["6", "7"]
+    page.select_option("#group-filter", label="all groups")
     page.fill("#rank-filter", "5-6, 1")
     until(page, lambda: rows(page) == ["rank 1", "rank 5", "rank 6"])
     page.fill("#rank-filter", "five")
@@ -218,8 +233,54 @@ def test_a_thousand_ranks_fold_and_the_culprit_does_not(view, tmp_path):
     assert texts(page, style="waiting")[0].startswith("all_reduce #450")
 
 
+def test_the_stall_stacks_of_many_ranks_merge_and_the_odd_one_stays_readable(view):
+    ranks = world(200)
+    for rank in ranks:
+        if rank.rank != 77:
+            rank.block()
+        rank.pass_time(60)
+        inner = ["data.py", 7, "load"] if rank.rank == 77 else ["train.py", 10, "step"]
+        rank.event("snapshot", threads=[{"stack": [["train.py", 3, "main"], inner]}])
+
+    page = view(ranks)
+
+    page.locator("#flame").scroll_into_view_if_needed()
+    assert texts(page, "flame", style="frame") == [
+        "train.py:3 in main",
+        "ranks 0-76, 78-199: train.py:10 in step",
+    ]
+    [odd] = bars(page, "flame", style="fault")
+    assert odd.text == "rank 77 (culprit): data.py:7 in load"
+    click_on(page, odd)
+    until(page, lambda: len(bars(page, "flame")) == 3)
+    assert bars(page, "flame", style="fault")[0].right > 1300
+
+
+def test_a_rank_that_never_made_a_group_has_a_lane_and_a_stack(view):
+    ranks = world(3, healthy_calls=0)
+    for rank in ranks:
+        del rank.events[0 if rank.rank == 1 else 1 :]
+        environment = {"RANK": str(rank.rank), "WORLD_SIZE": "3"}
+        rank.event("process", command=["python", "train.py"], environment=environment)
+        rank.pass_time(2)
+        if rank.rank != 1:
+            rank.event("phase", name="init_process_group", state="began")
+        rank.pass_time(600)
+        stack = [["train.py", 4 if rank.rank == 1 else 9, "main"]]
+        rank.event("snapshot", state="sleeping", quiet_ns=10 * MINUTE, threads=[{"stack": stack}])
+
+    page = view(ranks)
+
+    assert rows(page) == ["rank 1", "ranks 0, 2"]
+    assert texts(page, style="waiting") == ["start-up", "init_process_group"]
+    assert texts(page, style="fault") == ["blocked at train.py:4 in main"]
+    assert texts(page, "flame", style="fault") == ["rank 1 (culprit): train.py:4 in main"]
+
+
 def test_a_straggler_is_drawn_on_clocks_that_are_minutes_apart(view):
-    page = view(PacedJob(4, ahead_ns={1: -7 * MINUTE}).train(20, extra={3: 40}).end())
+    job = PacedJob(4, ahead_ns={1: -7 * MINUTE}).train(20, extra={3: 40})
+
+    page = view(job.train(20, noise=0).end())  # it opens where the rank was last late
 
     assert page.inner_text("h1").startswith("HEALTHY")
     assert page.locator("#timeline .badge").all_text_contents() == ["straggler"]
@@ -229,7 +290,7 @@ def test_a_straggler_is_drawn_on_clocks_that_are_minutes_apart(view):
     late = [re.fullmatch(r"late by ([\d.]+) ms", text) for text in texts(page, style="fault")]
     assert [float(found[1]) for found in late if found][-1] == pytest.approx(40, abs=4)
     assert re.search(r"node1\tranks 2-3\t-4(19\.99|20\.00)\d+ s\t± ", page.inner_text("#clocks"))
-    assert re.search(r"all_reduce\t1 MB\t4\t20\t.*\t49\d MB/s", page.inner_text("#bandwidth"))
+    assert re.search(r"all_reduce\t1 MB\t4\t40\t.*\t49\d MB/s", page.inner_text("#bandwidth"))
 
 
 def test_a_message_mismatch_marks_the_message_and_not_the_collective_of_that_number(view):
@@ -282,6 +343,15 @@ def test_text_from_a_trace_stays_text(view):
     for name in ("timeline", "flame"):
         assert any("<img src=x" in text for text in texts(page, name))
     assert page.locator("body img, body a, .label b b").count() == 0
+
+
+def test_dumps_get_a_timeline_that_claims_no_duration_for_the_hang(view, tmp_path):
+    write_large_dumps(tmp_path / "dumps", 4, 20, culprit=3)
+
+    page = view(tmp_path / "dumps")
+
+    assert rows(page) == rows(page, "alignment") == ["rank 3", "ranks 0-2"]
+    assert texts(page, style="fault") == ["all_reduce #20 · 40,960 x bfloat16 · unfinished"]
 
 
 def test_a_log_gets_the_views_that_its_data_allows(view):

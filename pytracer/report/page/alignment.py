@@ -95,7 +95,7 @@ class Alignment:
         unseen = [rank for rank in self.group.ranks if rank not in self.group.members]
         cut = self._first > 1 or self._last < self._reached
         notes = [
-            cut and f"Positions {self._first:,} to {self._last:,} of {self._reached:,} are shown.",
+            cut and f"This holds #{self._first} to #{self._last} of {self._reached:,}.",
             self._left_out and f"Too many rows: {name_ranks(self._left_out)} left out.",
             unseen and f"Nothing is on record for {name_ranks(unseen)}.",
             not self.group.group.aligned and "Tracing began late, so positions may be offset.",

@@ -12,6 +12,7 @@ from pytracer.analysis.bandwidth import Bandwidth, Rate
 from pytracer.analysis.clocks import Clock, estimate_clocks, offsets_by_rank
 from pytracer.analysis.describe import describe_group
 from pytracer.analysis.state import GroupState, RankState
+from pytracer.ranges import name_ranks
 from pytracer.report.activity import Activity, Status, activity_of, origin_of, stalls_of
 from pytracer.report.page.alignment import MOST_GROUPS, Alignment, choose_groups
 from pytracer.report.page.fault import fault_row
@@ -21,6 +22,7 @@ from pytracer.report.page.rank_data import RankData
 from pytracer.report.page.roles import Roles
 from pytracer.report.page.stacks import StackTable
 from pytracer.report.page.waits import wait_picture
+from pytracer.report.sightings import Sightings
 from pytracer.trace.vocabulary import DTYPE_BYTES, Dtype, Op, ReduceOp
 
 # These keep the file small enough to attach to a report.
@@ -35,13 +37,16 @@ class Content:
     data: dict[str, Any]  # for the scripts
     clocks: list[Clock]
     rates: list[Rate]
+    ranks_seen: int
 
 
 def gather(diagnosis: Diagnosis) -> Content:
     gatherer = _Gatherer(diagnosis)
-    for state in diagnosis.job.ranks.values():
+    for state in gatherer.seen.states.values():
         gatherer.add(state)
-    return Content(gatherer.to_json(), gatherer.clocks, gatherer.bandwidth.rates())
+    return Content(
+        gatherer.to_json(), gatherer.clocks, gatherer.bandwidth.rates(), len(gatherer.seen.states)
+    )
 
 
 class _Gatherer:
@@ -49,8 +54,9 @@ class _Gatherer:
         self._job, self._report = job, report = diagnosis.job, diagnosis.report
         self.clocks = estimate_clocks(job.trace.ranks, job.pace)
         self.bandwidth = Bandwidth()
-        self._offsets = offsets_by_rank(self.clocks)
-        self._origin_ns = origin_of(job, self._offsets)
+        self.seen = Sightings(job)
+        self._offsets = offsets_by_rank(self.clocks, self.seen.states)
+        self._origin_ns = origin_of(self.seen.states, self._offsets)
         self._roles = Roles(report)
         self._lanes = Lanes(self._roles)
         self._stacks = StackTable()
@@ -82,7 +88,7 @@ class _Gatherer:
     def _add_timeline(
         self, state: RankState, activity: Activity, groups: dict[int, GroupState], origin_ns: int
     ) -> None:
-        stalls = stalls_of(state, activity)
+        stalls = stalls_of(state, activity, self.seen.snapshots(state.rank))
         speaks = self._lanes.add(state, activity, stalls)
         timed = np.flatnonzero(activity.calls["issued_ns"] > 0)
         most = self._allowance(state.rank, speaks, len(timed))
@@ -101,7 +107,7 @@ class _Gatherer:
         }
 
     def _allowance(self, rank: int, speaks: bool, wanted: int) -> int:
-        share = max(_CALLS_FOR_ALL // len(self._job.ranks), _FEWEST_CALLS)
+        share = max(_CALLS_FOR_ALL // len(self.seen.states), _FEWEST_CALLS)
         if not speaks or wanted <= share:
             return share
         named = bool(self._roles.of(rank))
@@ -110,7 +116,8 @@ class _Gatherer:
         return share + extra
 
     def to_json(self) -> dict[str, Any]:
-        traced = all(state.process.header.origin == "trace" for state in self._job.ranks.values())
+        traced = all(state.process.header.origin == "trace" for state in self.seen.states.values())
+        unseen = [rank for rank in self._job.unseen_ranks if rank not in self.seen.states]
         return {
             "kind": self._report.verdict.kind.value,
             # A log does not state its time zone.
@@ -119,11 +126,13 @@ class _Gatherer:
             **self._lanes.to_json(),
             **self._stacks.to_json(),
             "groups": [describe_group(group) for group in self._job.groups],
+            "members": [list(group.members) for group in self._job.groups],
+            "unseen": name_ranks(unseen) if unseen else "",
             "usedOps": sorted(self._ops),
             "alignments": [alignment.to_json() for alignment in self._alignments.values()],
             "groupsLeftOut": len(self._aligned) - len(self._alignments),
-            "waits": wait_picture(self._job, self._report, self._roles),
-            "flame": flame_graph(self._job.trace, self._roles),
+            "waits": wait_picture(self.seen, self._report, self._roles),
+            "flame": flame_graph(self.seen.all, self._roles),
             "names": {
                 "op": list(map(str, Op)),
                 "dtype": list(map(str, Dtype)),

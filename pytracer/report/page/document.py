@@ -57,7 +57,7 @@ def render_page(diagnosis: Diagnosis) -> str:
         findings=others and f'<section id="findings"><h2>Other findings</h2>{others}</section>',
         bandwidth=markup.bandwidth_html(content.rates),
         clocks=markup.clocks_html(content.clocks),
-        sources=markup.sources_html(diagnosis.job.trace),
+        sources=markup.sources_html(diagnosis.job.trace, content.ranks_seen),
         version=pytracer.__version__,
         data=json.dumps(content.data, separators=(",", ":")).replace("<", "\\u003c"),
         plotly=plotly,

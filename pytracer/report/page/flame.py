@@ -6,13 +6,12 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
-from pytracer.analysis.describe import own_frames, package_of, place, plural, who
+from pytracer.analysis.describe import own_frames, package_of, place, plural
 from pytracer.ranges import name_ranks
-from pytracer.report.activity import snapshots_of
 from pytracer.report.page.roles import Roles
 from pytracer.report.page.stacks import without_tracer
-from pytracer.trace.process import Frame, Process
-from pytracer.trace.trace import Trace
+from pytracer.report.sightings import Sighting
+from pytracer.trace.process import Frame
 
 _DEEPEST = 40
 _MOST_BRANCHES = 24
@@ -22,26 +21,27 @@ Step = tuple[str, bool, tuple[Frame, ...]]  # a box's text, whether it is the us
 
 @dataclass
 class _Node:
-    processes: list[Process] = field(default_factory=list)
+    processes: list[Sighting] = field(default_factory=list)
     children: dict[Step, _Node] = field(default_factory=dict)
 
 
-def flame_graph(trace: Trace, roles: Roles) -> dict[str, Any] | None:
-    stacks: dict[tuple[Frame, ...], list[Process]] = {}
-    for process in trace.processes:
-        # A process that was being torn down at the last look has no stack there.
-        if stack := next((s.stack for s in reversed(snapshots_of(process)) if s.stack), None):
-            stacks.setdefault(stack, []).append(process)
-    if not stacks:
+def flame_graph(sightings: list[Sighting], roles: Roles) -> dict[str, Any] | None:
+    seen = [one for one in sightings if one.snapshots and one.snapshots[-1].stack]
+    # Once there are ranks, a launcher only waits for them.
+    has_ranks = any(one.rank is not None for one in sightings)
+    shown = [one for one in seen if one.rank is not None or not (has_ranks and one.is_launcher)]
+    if not shown:
         return None
-    root = _Node()
+    stacks: dict[tuple[Frame, ...], list[Sighting]] = {}
+    for one in shown:
+        stacks.setdefault(one.snapshots[-1].stack, []).append(one)
+    root = _Node(shown)
     for stack, processes in stacks.items():
         node = root
-        root.processes += processes
         for step in _steps(stack):
             node = node.children.setdefault(step, _Node())
             node.processes += processes
-    return _to_json(("stall stacks", False, ()), root, roles)
+    return {**_to_json(("", False, ()), root, roles), "launchersLeftOut": len(seen) - len(shown)}
 
 
 def _steps(stack: tuple[Frame, ...]) -> list[Step]:
@@ -86,10 +86,9 @@ def _to_json(step: Step, node: _Node, roles: Roles) -> dict[str, Any]:
     }
 
 
-def _name(processes: list[Process]) -> str:
+def _name(processes: list[Sighting]) -> str:
     ranks = [process.rank for process in processes if process.rank is not None]
-    others = [process for process in processes if process.rank is None]
-    names = [name_ranks(ranks)] if ranks else []
-    if others:
-        names.append(who(others[0]) if len(others) == 1 else f"{len(others)} other processes")
-    return " and ".join(names)
+    others = [process.name for process in processes if process.rank is None]
+    if len(others) > 2:
+        others = [f"{len(others):,} {'other ' if ranks else ''}processes"]
+    return " and ".join([name_ranks(ranks, 4), *others] if ranks else others)

@@ -9,7 +9,6 @@ import numpy as np
 
 from pytracer.analysis.describe import describe_ending, describe_group, first_line
 from pytracer.analysis.state import RankState, Wait
-from pytracer.ranges import name_ranks
 from pytracer.report.activity import Activity, Stretch
 from pytracer.report.page.roles import ROLES, Roles
 from pytracer.trace.vocabulary import Op
@@ -39,10 +38,11 @@ class Lanes:
         # Peers differ between ranks that do the same thing in different groups.
         marks = np.where(calls["op"] <= Op.COALESCED, activity.signatures, calls["op"])
         wait = None if state.left_cleanly else next(iter(state.holding_waits), None)
+        stall = stalls[-1].name if stalls and not stalls[-1].ended_ns else ""
         key = _Likeness(
             self._roles.folding_key(state.rank),
             str(wait.call.op) if wait else "",
-            (_last_state(state, wait), stalls[-1].name if stalls else ""),
+            (_last_state(state, wait, stall), stall),
             hash((marks.tobytes(), calls["group"].tobytes(), activity.status.tobytes())),
             _where(wait) if wait else "",
         )
@@ -69,7 +69,6 @@ class Lanes:
         )
         return {
             "ranks": ranks,
-            "who": name_ranks(ranks, 3),
             "role": keys[0].role[0],
             "state": next((own.pop() for own in wordings if len(own) == 1), "in various states"),
         }
@@ -84,7 +83,7 @@ def _where(wait: Wait) -> str:
     return "" if group.group.description == "default_pg" else f" of {named}"
 
 
-def _last_state(state: RankState, wait: Wait | None) -> str:
+def _last_state(state: RankState, wait: Wait | None, stall: str) -> str:
     ending = state.process.ending
     if wait:
         op = "collective" if wait.call.op == Op.UNKNOWN else wait.call.op
@@ -92,6 +91,8 @@ def _last_state(state: RankState, wait: Wait | None) -> str:
         return f"{'failed' if wait.failure else 'waits'} in {op}{position}"
     if state.in_setup and state.phase:
         return f"in {state.phase.data.get('name')}"
+    if stall and (ending is None or ending.how in ("signal", "vanished")):
+        return stall
     if ending and ending.how in ("signal", "vanished") and state.is_long(state.idle_ns):
         return "went silent, and was ended later"
     return first_line(describe_ending(ending), 60) if ending else ""

@@ -6,7 +6,7 @@ import html
 from collections.abc import Iterable, Sequence
 
 from pytracer.analysis.bandwidth import Rate
-from pytracer.analysis.clocks import Clock
+from pytracer.analysis.clocks import Clock, Offset
 from pytracer.analysis.describe import plural
 from pytracer.analysis.finding import Finding, Kind
 from pytracer.ranges import name_ranks
@@ -48,7 +48,7 @@ def findings_html(findings: Sequence[Finding]) -> str:
 def bandwidth_html(rates: list[Rate]) -> str:
     if not rates:
         return ""
-    shown = sorted(rates[:_MOST_ROWS], key=lambda rate: (rate.op, rate.members, rate.largest_bytes))
+    shown = sorted(rates[:_MOST_ROWS], key=_by_op) + sorted(rates[_MOST_ROWS:], key=_by_op)
     rows = [
         (
             str(rate.op),
@@ -62,31 +62,33 @@ def bandwidth_html(rates: list[Rate]) -> str:
         for rate in shown
     ]
     note = "Medians, without the wait for the last rank. Sends and receives are not counted."
-    if len(rates) > len(shown):
-        note += f" Left out: {plural(len(rates) - len(shown), 'row')} that took less time."
     heads = ("op", "size", "ranks", "calls", "time", "bandwidth", "bus bandwidth")
-    return _section("bandwidth", "Bandwidth", _table(rows, heads), note)
+    return _section("bandwidth", "Bandwidth", _long_table(rows, heads), note)
+
+
+def _by_op(rate: Rate) -> tuple[int, int, int]:
+    return rate.op, rate.members, rate.largest_bytes
 
 
 def clocks_html(clocks: list[Clock]) -> str:
     if len(clocks) < 2 or not any(clock.offset and clock.offset.uncertainty_ns for clock in clocks):
         return ""
     ordered = sorted(clocks, key=lambda c: -abs(c.offset.ahead_ns) if c.offset else -(1 << 63))
-    rows = [
-        (clock.host, name_ranks(clock.ranks, 3), *_offset(clock)) for clock in ordered[:_MOST_ROWS]
-    ]
+    rows = [(clock.host, name_ranks(clock.ranks, 3), *_offset(clock)) for clock in ordered]
     note = "Estimated from the collectives, and taken out of the timeline."
-    if len(clocks) > len(rows):
-        note += f" Left out: {plural(len(clocks) - len(rows), 'smaller offset')}."
-    table = _table(rows, ("host", "ranks", "ahead by", "uncertainty"))
+    heads = ("host", "ranks", "ahead by", "uncertainty")
+    doubts = [o.uncertainty_ns for c in clocks if (o := c.offset) and o.agrees_with(Offset(0, 0))]
+    if len(doubts) == len(clocks):
+        agree = f"The {len(clocks):,} clocks agree, as far as can be told (± {_time(max(doubts))})."
+        table = _folded(agree, _table(rows, heads))
+    else:
+        table = _long_table(rows, heads)
     return _section("clocks", "Clock offsets", table, note)
 
 
-def sources_html(trace: Trace) -> str:
+def sources_html(trace: Trace, ranks_seen: int) -> str:
     origins = sorted({process.header.origin for process in trace.processes})
-    ranks = (
-        f"{len(trace.ranks):,} of {trace.world_size:,}" if trace.world_size else len(trace.ranks)
-    )
+    ranks = f"{ranks_seen:,}" + (f" of {trace.world_size:,}" if trace.world_size else "")
     lines = [
         f"Ranks on record: {ranks}. Read from: {', '.join(f'{o}s' for o in origins)}.",
         trace.name and f"Run: {trace.name}.",
@@ -99,8 +101,7 @@ def _body(finding: Finding) -> str:
     evidence = [_tag("li", line) for line in finding.evidence]
     facts = _table(finding.table) + f"<ul>{''.join(evidence[:_OPEN_EVIDENCE])}</ul>"
     if rest := evidence[_OPEN_EVIDENCE:]:
-        more = _tag("summary", plural(len(rest), "more line"))
-        facts += f"<details>{more}<ul>{''.join(rest)}</ul></details>"
+        facts += _folded(plural(len(rest), "more line"), f"<ul>{''.join(rest)}</ul>")
     advice = "".join(_tag("li", step) for step in finding.next_steps)
     advice = advice and f'<div class="advice"><b>Try</b><ul>{advice}</ul></div>'
     return f'<div class="body"><div class="facts">{facts}</div>{advice}</div>'
@@ -117,6 +118,16 @@ def _offset(clock: Clock) -> tuple[str, str]:
 
 def _section(id_: str, title: str, content: str, note: str) -> str:
     return f'<section id="{id_}"><h2>{title}</h2>{content}{_tag("p", note, "note")}</section>'
+
+
+def _folded(summary: str, content: str) -> str:
+    return f"<details>{_tag('summary', summary)}{content}</details>"
+
+
+def _long_table(rows: Sequence[Sequence[str]], heads: Sequence[str]) -> str:
+    rest = rows[_MOST_ROWS:]
+    more = _folded(plural(len(rest), "more row"), _table(rest, heads)) if rest else ""
+    return _table(rows[:_MOST_ROWS], heads) + more
 
 
 def _table(rows: Iterable[Sequence[str]], heads: Sequence[str] = ()) -> str:

@@ -6,14 +6,14 @@ from typing import Any
 
 from pytracer.analysis.describe import describe_ending
 from pytracer.analysis.finding import Report
-from pytracer.analysis.job import Job
 from pytracer.ranges import name_ranks
 from pytracer.report.page.roles import Roles
+from pytracer.report.sightings import Sightings
 
 _MOST_WAITS = 12
 
 
-def wait_picture(job: Job, report: Report, roles: Roles) -> dict[str, Any] | None:
+def wait_picture(seen: Sightings, report: Report, roles: Roles) -> dict[str, Any] | None:
     edges = report.verdict.waits or next((f.waits for f in report.findings if f.waits), ())
     shown = edges[:_MOST_WAITS]
     if not any(edge.awaited for edge in shown):
@@ -24,7 +24,8 @@ def wait_picture(job: Job, report: Report, roles: Roles) -> dict[str, Any] | Non
         rest = set(edge.awaited).difference(*(ranks for ranks, _ in boxes))
         for ranks in (rest - waiting, rest & waiting):
             if ranks:
-                boxes.append((ranks, "in further waits" if ranks <= waiting else _fate(job, ranks)))
+                text = "in further waits" if ranks <= waiting else _fate(seen, ranks)
+                boxes.append((ranks, text))
     return {
         "boxes": [_box(ranks, text, roles) for ranks, text in boxes],
         "arrows": [
@@ -42,10 +43,13 @@ def _box(ranks: set[int], text: str, roles: Roles) -> dict[str, str]:
     return {"who": name_ranks(ranks, 3), "text": text, "role": own.pop() if len(own) == 1 else ""}
 
 
-def _fate(job: Job, ranks: set[int]) -> str:
-    if ranks.isdisjoint(job.ranks):
+def _fate(seen: Sightings, ranks: set[int]) -> str:
+    if ranks.isdisjoint(seen.states):
         return "not on record"
-    endings = (job.ranks[rank].process.ending for rank in ranks if rank in job.ranks)
-    # A kill is usually the clean-up after the hang, and says nothing of the wait.
-    fates = {describe_ending(e) if e and e.how in ("exit", "exception") else "" for e in endings}
+    fates = set()
+    for rank in ranks & seen.states.keys():
+        ending = seen.states[rank].process.ending
+        # A kill is usually the clean-up after the hang, and says nothing of the wait.
+        left = describe_ending(ending) if ending and ending.how in ("exit", "exception") else ""
+        fates.add(seen.last_doing(rank) or left)
     return (fates.pop() if len(fates) == 1 else "") or "did not come"

@@ -1,5 +1,5 @@
 // Every view is made of labelled boxes. A box has `from` and `to` on the x axis, `top` and `height`
-// in pixels, a `style`, `lines` of text, and `describe()` for its tooltip.
+// in pixels, a `style`, `lines` of text, perhaps `briefer` wordings, and `describe()` for its tooltip.
 
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 
@@ -63,8 +63,8 @@ function barTrace(boxes, scale, centred) {
   const style = boxes[0].style;
   const [ink, page] = [colour("ink"), colour("page")];
   const widths = boxes.map((box) => Math.max(box.to - box.from, 2 / scale));
-  const text = (box, index) =>
-    box.lines.map((line) => plotText(fitted(line, widths[index] * scale - 8))).filter(Boolean).join("<br>");
+  const text = ({ lines, briefer = [] }, index) =>
+    lines.map((line) => plotText(fittest([line, ...briefer], widths[index] * scale - 8))).filter(Boolean).join("<br>");
   return {
     type: "bar",
     name: style,

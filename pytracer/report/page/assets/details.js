@@ -1,19 +1,21 @@
 // The panel under the timeline: what was clicked, on several ranks, and the stack that it came from.
 
-function showDetails(bar, timelines, onClose) {
+function showDetails(bar, timelines, others, onClose) {
   const [title, ...lines] = bar.describe();
   const stack = (bar.call ?? bar).stack;
-  const parts = bar.call ? callDetails(bar.call, timelines) : lines.slice(0, 1).map((line) => element("div", "", line));
+  const parts = bar.call ? callDetails(bar.call, timelines, others) : lines.slice(0, 1).map((line) => element("div", "", line));
   find("#details").replaceChildren(button("Close", onClose), element("h3", "", title), ...parts, stackList(stack));
   find("#details").hidden = false;
 }
 
-function callDetails(clicked, timelines) {
+function callDetails(clicked, timelines, others) {
   const wanted = identity(clicked);
   const found = timelines.flatMap((timeline) => {
     const call = timeline.calls.find((other) => other.seq === clicked.seq && identity(other) === wanted);
     return call ? [{ call, timeline }] : [];
   });
+  const absent = timelines.filter((timeline) => !found.some((part) => part.timeline === timeline));
+  const lacking = absent.map(({ rank }) => rank).sort((a, b) => a - b);
   const first = Math.min(...found.map(({ call }) => call.from));
   const cells = ({ call, timeline }) => [
     String(call.rank),
@@ -28,10 +30,10 @@ function callDetails(clicked, timelines) {
   ];
   const heads = ["rank", "host", "op", "data", "bytes", "options", "entered", "outcome", "from"];
   const row = (tag, texts) => element("tr", "", ...texts.map((text) => element(tag, "", text)));
-  const others = Object.keys(DATA.ranks).length - timelines.length;
   return [
     element("table", "", row("th", heads), ...found.map((part) => row("td", cells(part)))),
     others ? element("p", "note", `Not compared: ${plural(others, "other rank")}. Filter by rank to choose.`) : "",
+    lacking.length ? element("p", "note", `This page has no such call of ${nameRanks(lacking)}.`) : "",
     ...clicked.notes.map((note) => element("div", "stack", note)),
     clicked.stack ? element("p", "note", `The stack on rank ${clicked.rank}, outermost first:`) : "",
   ];

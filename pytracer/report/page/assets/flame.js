@@ -7,6 +7,8 @@ class FlameView {
   }
 
   start() {
+    const { launchersLeftOut } = DATA.flame;
+    if (launchersLeftOut) find("#flame .note span").textContent = `Left out: ${plural(launchersLeftOut, "launcher")}.`;
     return this.draw();
   }
 
@@ -40,7 +42,7 @@ class FlameView {
 
 function flameBox(path, from, to) {
   const [node, parent] = [path.at(-1), path.at(-2)];
-  const branches = parent?.count !== node.count;
+  const who = parent?.count !== node.count && `${node.who}${node.culprit ? " (culprit)" : ""}`;
   return {
     from,
     to,
@@ -48,7 +50,7 @@ function flameBox(path, from, to) {
     top: (path.length - 1) * (ROW_HEIGHT + 2),
     height: ROW_HEIGHT + 1,
     style: node.culprit ? "fault" : node.own ? "frame" : "step",
-    lines: [branches ? `${node.who}${node.culprit ? " (culprit)" : ""}: ${node.text}` : node.text],
+    lines: [[who, node.text].filter(Boolean).join(": ")],
     describe: () => [node.who, ...(node.frames.length ? node.frames : [node.text])],
   };
 }

@@ -4,7 +4,8 @@ const MOST_NESTED = 4;
 const MOST_FRAME_ROWS = 3;
 const LEAST_LATENESS = 0.001;
 
-function laneRows(timeline, role, keeps, peers) {
+// `paths` holds the frames to draw for each stack; `peers` are the timelines of ordinary ranks.
+function laneRows(timeline, role, { keeps, peers, paths }) {
   const calls = timeline.calls.filter(keeps);
   const blamed = role === "culprit" || role === "suspect";
   const stretch = (style) => (source) => stretchBar(timeline, source, style);
@@ -17,7 +18,7 @@ function laneRows(timeline, role, keeps, peers) {
   const framed = [...calls, ...fate.filter((bar) => bar.stack && !isInCall(bar))].sort((a, b) => a.from - b.from);
   return [
     ...nested(outline),
-    ...(timeline.spans.length ? nested(timeline.spans.map(stretch("span"))) : frameRows(framed)),
+    ...(timeline.spans.length ? nested(timeline.spans.map(stretch("span"))) : frameRows(framed, paths)),
     ...nested([...calls.map((call) => callBar(timeline, call, blamed)), ...late, ...fate]),
     ...nested(calls.filter((call) => call.device).map(deviceBar)),
   ];
@@ -38,7 +39,8 @@ function stretchBar(timeline, { name, from, to, stack = 0 }, style) {
   const lasted = () =>
     to === Infinity ? `until the evidence ends, ${duration(Math.max(timeline.until - from, 0))} later` : duration(to - from);
   const describe = () => [name, `rank ${timeline.rank}, ${lasted()}`, ownPlaces(stack)];
-  return { from, to, style, stack, text: () => name, describe };
+  const briefer = () => (/^step \d+$/.test(name) ? [name.slice(5)] : []);
+  return { from, to, style, stack, text: () => name, briefer, describe };
 }
 
 function callBar(timeline, call, blamed) {
@@ -54,6 +56,7 @@ function callBar(timeline, call, blamed) {
     call,
     mustRead: call.atFault,
     text: () => parts().filter(Boolean).join(" · "),
+    briefer: () => briefWordings(call, group()),
     describe: () => [
       `${callTitle(call)} of ${DATA.groups[call.group] ?? "no known group"}`,
       `rank ${call.rank}${call.step ? `, step ${call.step}` : ""}, ${outcome()}`,
@@ -61,6 +64,13 @@ function callBar(timeline, call, blamed) {
       ownPlaces(call.stack),
     ],
   };
+}
+
+// Each group has its own numbers, so a bare one means the default group's.
+function briefWordings(call, group) {
+  const title = group && !call.isMessage ? `${callTitle(call)} · ${group.split(" (")[0]}` : callTitle(call);
+  const briefest = group || call.isMessage || !call.seq ? call.name : `#${call.seq}`;
+  return [[title, callData(call)].filter(Boolean).join(" · "), title, briefest];
 }
 
 function deviceBar(call) {
@@ -104,7 +114,7 @@ function fateBars(timeline, isCulprit) {
   });
   if (ending) {
     const bar = stretchBar(timeline, ending, died ? "fault" : "panel");
-    bars.push({ ...bar, mustRead: died, describe: () => describeEnding(timeline) });
+    bars.push({ ...bar, mustRead: died, briefer: () => (died ? [] : ["ended"]), describe: () => describeEnding(timeline) });
   }
   return bars;
 }
@@ -112,9 +122,7 @@ function fateBars(timeline, isCulprit) {
 const describeEnding = ({ rank, ending }) => [`rank ${rank} ${ending.name}`, `at ${ending.from.toFixed(3)} s`, ownPlaces(ending.stack)];
 
 // The user's frames above each call. Neighbouring calls from one frame share its bar.
-function frameRows(calls) {
-  const stacks = [...new Set(calls.map((call) => call.stack))].filter((id) => DATA.stacks[id].own.length);
-  const paths = shownFrames(stacks);
+function frameRows(calls, paths) {
   const rows = Array.from({ length: MOST_FRAME_ROWS }, () => []);
   let previous = { path: [] };
   for (const call of calls) {
@@ -125,8 +133,9 @@ function frameRows(calls) {
       continues &&= previous.path[depth] === frame;
       if (continues) return void (last.to = Math.max(last.to, call.to));
       if (last) last.to = Math.min(last.to, call.from);
-      const describe = () => [place(frame), DATA.frames[frame][0]];
-      rows[depth].push({ from: call.from, to: call.to, style: "frame", stack: call.stack, text: () => place(frame), describe });
+      const [file, , name] = DATA.frames[frame];
+      const words = { text: () => place(frame), briefer: () => [name], describe: () => [place(frame), file] };
+      rows[depth].push({ from: call.from, to: call.to, style: "frame", stack: call.stack, ...words });
     });
     previous = { path, step: call.step };
   }
@@ -134,7 +143,9 @@ function frameRows(calls) {
 }
 
 // Deep stacks lose the outer frames that all share, and then those in the middle.
-function shownFrames(stackIds) {
+function shownFrames(timelines) {
+  const used = new Set(timelines.flatMap(({ calls, stalls }) => [...calls, ...stalls].map(({ stack }) => stack)));
+  const stackIds = [...used].filter((id) => DATA.stacks[id].own.length);
   const paths = stackIds.map((id) => DATA.stacks[id].own);
   const deepest = paths.reduce((most, path) => Math.max(most, path.length), 0);
   const isShared = (depth) => paths.every((path) => path.length > depth + 1 && path[depth] === paths[0][depth]);
@@ -163,6 +174,7 @@ function visibleBoxes(row, [left, right], thinnest, isLit) {
   for (const box of boxes) {
     const many = `${count(box.merged)} ${box.bar.call ? "calls" : "bars"}`;
     box.lines = [box.merged > 1 ? many : box.thin ? "" : box.bar.text()];
+    if (box.merged === 1 && !box.thin) box.briefer = box.bar.briefer?.();
     box.describe = box.merged > 1 ? () => [many, "Click to zoom in."] : box.bar.describe;
   }
   return boxes;

@@ -79,7 +79,8 @@ function callOptions(call) {
 }
 
 function callOutcome(call, until) {
-  if (call.status === "unfinished") return `unfinished after ${duration(Math.max(until - call.from, 0))}`;
+  // A dump does not say when it was taken.
+  if (call.status === "unfinished") return until > call.from ? `unfinished after ${duration(until - call.from)}` : "unfinished";
   if (call.status === "queued") return "queued; its end is not on record";
   return `${call.status === "failed" ? "failed after" : "took"} ${duration(call.to - call.from)}`;
 }

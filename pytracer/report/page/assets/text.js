@@ -32,6 +32,12 @@ function fitted(text, pixels) {
   return kept < 3 ? "" : `${text.slice(0, kept)}…`;
 }
 
+// The longest wording that fits whole. Where there is a choice, a stump says too little.
+function fittest(wordings, pixels) {
+  if (wordings.length === 1) return fitted(wordings[0], pixels);
+  return (pixels > 6 && wordings.find((text) => ruler.measureText(text).width <= pixels)) || "";
+}
+
 function wrapped(text, pixels, mostLines) {
   const lines = [""];
   for (const word of text.split(" ")) {
@@ -59,6 +65,17 @@ function place(frameId) {
 }
 
 const ownPlaces = (stackId) => DATA.stacks[stackId].own.slice(-3).map(place).join("  >  ");
+
+function nameRanks(ranks) {
+  if (ranks.length === 1) return `rank ${ranks[0]}`;
+  const runs = [];
+  for (const rank of ranks) {
+    if (runs.at(-1)?.[1] === rank - 1) runs.at(-1)[1] = rank;
+    else runs.push([rank, rank]);
+  }
+  const texts = runs.slice(0, 3).map(([first, last]) => (first === last ? first : `${first}-${last}`));
+  return runs.length > 3 ? `${count(ranks.length)} ranks: ${texts.join(", ")}, …` : `ranks ${texts.join(", ")}`;
+}
 
 // "0-3, 8" as a test for ranks, or null if it is something else.
 function parseRanks(text) {

@@ -22,7 +22,7 @@ const LEGEND = {
 class Timeline {
   constructor() {
     this.chart = new Chart(find("#timeline .plot"), {
-      axis: { ticksuffix: " s" },
+      axis: { ticksuffix: " s", nticks: 12 },
       onClick: (box) => (box.merged > 1 ? this.zoom(0.2, this.pointer) : this.select(box.bar)),
       onPan: (range) => this.show(range),
     });
@@ -42,7 +42,7 @@ class Timeline {
   }
 
   connect() {
-    find("#show-fault").textContent = DATA.kind === "healthy" ? "Last calls" : "Fault";
+    find("#show-fault").textContent = DATA.kind === "healthy" ? "Opening view" : "Fault";
     find("#show-fault").onclick = () => this.show(this.home);
     find("#show-all").onclick = () => this.show(this.whole);
     find("#zoom-in").onclick = () => this.zoom(0.5);
@@ -91,12 +91,12 @@ class Timeline {
   }
 
   async select(bar) {
-    const drawn = this.lanes.map((lane) => lane.ranks[0]);
-    const folded = this.lanes.flatMap((lane) => lane.ranks.slice(1));
-    const ranks = [...drawn, ...folded.slice(0, Math.max(MOST_COMPARED - drawn.length, 0))];
-    const compared = bar?.call ? await Promise.all(ranks.map(loadRank)) : [];
+    const partners = new Set(bar?.call ? partnersIn(bar.call) : []);
+    const drawn = this.lanes.map((lane) => lane.ranks[0]).filter((rank) => partners.has(rank));
+    const ranks = [...new Set([...drawn, ...partners])].slice(0, Math.max(MOST_COMPARED, drawn.length));
+    const compared = await Promise.all(ranks.map(loadRank));
     this.selected = bar;
-    if (bar) showDetails(bar, compared, () => this.select(null));
+    if (bar) showDetails(bar, compared, partners.size - ranks.length, () => this.select(null));
     else find("#details").hidden = true;
     await this.draw();
   }
@@ -105,32 +105,36 @@ class Timeline {
     const turn = ++this.arrangements;
     const { group, op } = this.filters;
     const keeps = (call) => (group === "" || call.group === +group) && (op === "" || call.op === +op);
-    const wanted = this.filters.ranks ? this.filteredLanes() : DATA.lanes.flatMap((lane) => this.lanesOf(lane));
+    const members = group === "" ? null : new Set(DATA.members[+group]);
+    const ranksOf = (lane) => lane.ranks.filter((rank) => members?.has(rank) ?? true);
+    const wanted = this.filters.ranks ? this.filteredLanes(ranksOf) : DATA.lanes.flatMap((lane) => this.lanesOf(lane, ranksOf(lane)));
     const timelines = await Promise.all(wanted.map((lane) => loadRank(lane.ranks[0])));
     if (turn !== this.arrangements) return;
     const peers = timelines.filter((_, index) => !wanted[index].role);
+    const paths = shownFrames(timelines);
+    this.hidesFrames = [...paths].some(([id, path]) => path.length < DATA.stacks[id].own.length);
     this.lanes = wanted.map((lane, index) => {
       const timeline = timelines[index];
-      return { ...lane, timeline, rows: laneRows(timeline, lane.role, keeps, peers) };
+      return { ...lane, who: nameRanks(lane.ranks), timeline, rows: laneRows(timeline, lane.role, { keeps, peers, paths }) };
     });
   }
 
-  filteredLanes() {
-    const apart = (lane) => lane.ranks.filter(this.filters.ranks).map((rank) => oneRank(lane, rank));
+  filteredLanes(ranksOf) {
+    const apart = (lane) => ranksOf(lane).filter(this.filters.ranks).map((rank) => ({ ...lane, ranks: [rank] }));
     const lanes = DATA.lanes.flatMap(apart).sort((a, b) => a.ranks[0] - b.ranks[0]);
     this.matching = lanes.length;
     return lanes.slice(0, MOST_FILTERED);
   }
 
-  lanesOf(lane) {
+  lanesOf(lane, ranks) {
     const shown = this.unfolded.get(lane) ?? 0;
-    const lanes = lane.ranks.slice(0, shown).map((rank) => ({ ...oneRank(lane, rank), member: true }));
-    if (shown) lanes[0].action = ["fold", () => this.unfold(lane, 0)];
-    const rest = lane.ranks.slice(shown);
+    const lanes = ranks.slice(0, shown).map((rank) => ({ ...lane, ranks: [rank], member: true }));
+    if (lanes.length) lanes[0].action = ["fold", () => this.unfold(lane, 0)];
+    const rest = ranks.slice(shown);
     if (rest.length) {
       const more = Math.min(rest.length, UNFOLDED_AT_ONCE);
-      const action = lane.ranks.length > 1 && [`unfold ${more}`, () => this.unfold(lane, shown + UNFOLDED_AT_ONCE)];
-      lanes.push({ ...lane, ranks: rest, action, who: shown ? plural(rest.length, "more rank") : lane.who });
+      const action = rest.length > 1 && [`unfold ${more}`, () => this.unfold(lane, shown + UNFOLDED_AT_ONCE)];
+      lanes.push({ ...lane, ranks: rest, action });
     }
     return lanes;
   }
@@ -161,6 +165,7 @@ class Timeline {
     find("#timeline .labels").replaceChildren(...labels);
     find("#timeline > .note").textContent = this.omissions(boxes);
     showLegend(new Set(boxes.map((box) => box.style)));
+    this.chart.axis.tickformat = `.${Math.max(0, 1 - Math.floor(Math.log10(this.range[1] - this.range[0])))}f`;
     return this.chart.draw(boxes, this.range, Math.max(top, LEAST_LANE_HEIGHT), { shapes, annotations });
   }
 
@@ -186,6 +191,8 @@ class Timeline {
         (DATA.foldedLoosely
           ? "Ranks in a like state share a lane, though their earlier calls differ."
           : "Ranks that made the same calls and ended alike share a lane."),
+      DATA.unseen && `Nothing is on record for ${DATA.unseen}.`,
+      this.hidesFrames && boxes.some((box) => box.style === "frame") && "Deep stacks are shortened; a click shows all frames.",
       boxes.some((box) => box.merged > 1) && "Bars too thin to tell apart are merged until you zoom in.",
       cut.length &&
         `For ${plural(cut.length, "rank")}, this page holds only the timed calls nearest the fault or the end ` +
@@ -195,7 +202,10 @@ class Timeline {
   }
 }
 
-const oneRank = (lane, rank) => ({ ...lane, ranks: [rank], who: `rank ${rank}` });
+function partnersIn(call) {
+  if (call.isMessage) return [call.rank, call.peer].filter((rank) => rank in DATA.ranks);
+  return DATA.members[call.group] ?? [call.rank];
+}
 
 function padded(from, to, before, after) {
   const width = Math.max(to - from, 1e-4);
@@ -206,7 +216,7 @@ function padded(from, to, before, after) {
 function openingRange(lanes) {
   const healthy = DATA.kind === "healthy";
   const atFault = lanes.filter(({ timeline, role }) => role || timeline.calls.some((call) => call.atFault));
-  const moments = (atFault.length && !healthy ? atFault : lanes).map((lane) => [lane.timeline, faultTime(lane)]);
+  const moments = (atFault.length ? atFault : lanes).map((lane) => [lane.timeline, faultTime(lane)]);
   const leadUp = ([{ calls, phases }, moment]) => {
     const before = calls.filter((call) => call.from < moment);
     const wanted = healthy ? 2 * CALLS_BEFORE_FAULT : CALLS_BEFORE_FAULT;
@@ -218,8 +228,10 @@ function openingRange(lanes) {
   return to > from ? padded(from, to, 0.03, healthy ? 0.03 : 0.9) : null;
 }
 
-function faultTime({ timeline, role }) {
+function faultTime({ timeline, role, rows }) {
   const { calls, phases, ending } = timeline;
+  const delay = DATA.kind === "healthy" && rows.flat().findLast((bar) => bar.style === "fault");
+  if (delay) return calls.find((call) => call.from === delay.to).to;
   if (role === "culprit" && DATA.kind === "rank_died" && ending) return ending.from;
   const call = calls.find((own) => own.atFault);
   if (call) return call.device?.from ?? call.from;
