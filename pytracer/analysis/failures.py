@@ -15,6 +15,7 @@ class Failure(Enum):
 _TIMEOUT = re.compile(
     r"Timed out waiting|collective operation timeout|timed out in blocking wait|"
     r"failed to pass monitoredBarrier|monitoredBarrier in \d+ ms|Operation timed out|"
+    r"Timeout waiting for key|"
     r"wait timeout after|Timed out after \d+ seconds waiting for clients|Socket Timeout|"
     r"client socket has timed out|Application timeout caused pair closure|\bEI000[26]\b|"
     r"RendezvousTimeoutError|Timed out initializing process group|Wait timeout|\b50704[68]\b"

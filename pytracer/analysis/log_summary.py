@@ -15,6 +15,7 @@ from pytracer.analysis.statements import (
 
 _MOST_SUSPECTS = 4
 _ANOTHER_LOG = "Add the logs of the other nodes: the first error is usually in one of them."
+_EARLIER_LINES = "Add what the ranks printed before this, on every node."
 _SNAPSHOT = "If it hangs right now, run pytracer snapshot on each node."
 # The first that the log holds is its gist.
 _GISTS = (
@@ -63,6 +64,7 @@ def verdict_from_logs(job: Job) -> Finding:
             evidence = (*quotes(found, 3), *_where(said), *observations(job))
             peers = {rank for statement in said("notify_peer") for rank in statement.named}
             peers -= {statement.rank for statement in found}
+            peers = peers or set(silent_ranks(job) if "timeout" in whats else ())
             seqs = [int(s.fields["seq"]) for s in said("work_timeout") if "seq" in s.fields]
             return Finding(
                 Kind.INCONCLUSIVE,
@@ -80,6 +82,14 @@ def verdict_from_logs(job: Job) -> Finding:
     ):
         summary = "The log shows the job finishing, and no fault."
         return Finding(Kind.HEALTHY, "likely", summary, evidence=quotes(ends[-1:]))
+    if said.job_failed and (failures := said("exception", "exit")):
+        return Finding(
+            Kind.INCONCLUSIVE,
+            "possible",
+            "The job failed, and the log does not show where that began.",
+            evidence=(*quotes(failures, 3), *_where(said), *observations(job)),
+            next_steps=(_EARLIER_LINES, trace_next_time(job)),
+        )
     last = sorted(said(*_SIGNS, "exit"), key=lambda statement: statement.last)[-1:]
     return Finding(
         Kind.INCONCLUSIVE,

@@ -19,8 +19,10 @@ _LAUNCHER_FILE = re.compile(
 )
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGKILL)
 _ASKED_TO_STOP = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
+# An abort is how torch's watchdog ends a victim.
+_SAY_NOTHING = (*_ASKED_TO_STOP, signal.SIGKILL, signal.SIGABRT)
 _PEER_TROUBLE = (*TIMEOUTS, "peer_lost", "aborted", "id_wait", "store_wait", "link_timeout")
-_SAME_RECORD = 500  # characters
+_CUE_CHARS = 50
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,10 @@ def _own_exceptions(said: Statements) -> list[Statement]:
     first_trouble: dict[int | None, Statement] = {}
     for statement in said(*_PEER_TROUBLE):
         first_trouble.setdefault(statement.rank, statement)
+    for statement in said("exception"):  # what a rank raises next is only its clean-up failing
+        if statement.rank is not None and is_communication_error(statement.text):
+            earlier = first_trouble.setdefault(statement.rank, statement)
+            first_trouble[statement.rank] = min(earlier, statement, key=lambda s: s.order)
     timeouts, faults = said(*TIMEOUTS)[:1], said(*CAUSES, "heartbeat", "fingerprints")[:1000]
     timed_out = {s.rank for s in said("work_timeout")} - {None}
 
@@ -68,12 +74,13 @@ def _own_exceptions(said: Statements) -> list[Statement]:
             return False
         if timeouts and is_aftermath(raised.text):
             return False
-        if any(0 <= fault.order - raised.order <= len(raised.text) + 40 for fault in faults):
+        extent = int(raised.fields.get("extent", 0)) + _CUE_CHARS * (not raised.stack)
+        if any(0 <= fault.order - raised.order <= extent for fault in faults):
             return False  # its text is a message that says more
         if raised.rank is None:
             return not any(s.precedes(raised) for s in first_trouble.values())
         own = first_trouble.get(raised.rank)
-        if own and own.order < raised.order + _SAME_RECORD // 10:
+        if own and own.order < raised.order + _CUE_CHARS:
             return False
         # Once a collective has been aborted, ranks compute on garbage.
         return not (timeouts and timeouts[0].precedes(raised) and raised.rank in timed_out)
@@ -126,12 +133,12 @@ def _crashes(said: Statements) -> list[Statement]:
 
 
 def _unexplained(said: Statements) -> Death | None:
-    """A bare exit status, or an abort: some rank failed, but it may only have followed another."""
+    """A bare exit status: some rank failed, but it may only have followed another."""
     if said(*_PEER_TROUBLE, *CAUSES, "heartbeat", "fingerprints", "library_error", "cancelled"):
         return None
     if any(is_communication_error(s.text) or _STOPPED.match(s.text) for s in said("exception")):
         failed = []
     else:
-        failed = [s for s in said("exit") if signal_of(s) not in (*_ASKED_TO_STOP, signal.SIGKILL)]
+        failed = [s for s in said("exit") if signal_of(s) not in _SAY_NOTHING]
     found = failed or [replace(s, rank=None) for s in said("worker_died")]
     return Death(found, "possible", _ranks(found)) if found else None

@@ -80,18 +80,24 @@ def _unexplained_wait(job: Job) -> Finding:
     traced = all(job.ranks[rank].process.header.origin == "trace" for rank in first.waiters)
     advice = "While it hangs, run pytracer snapshot on each host."
     advice = advice if traced else trace_next_time(job)
+    later = (b for b in stalled if b.group is first.group and b.seq > first.seq)
+    ahead = sorted({rank for b in later for rank in b.waiters} - set(first.waiters))
     if first.unknown:
         summary += f", and nothing shows what {name_ranks(first.unknown)} did"
         if traced:
             advice = f"Add the whole trace of {name_ranks(first.unknown)}; that would settle it."
     elif starting := [rank for rank in first.absent if job.ranks[rank].in_setup]:
         summary += f", while {verb(starting, 'is', 'are')} still setting up a process group"
+    elif ahead:
+        summary += f", while {verb(ahead, 'waits', 'wait')} in later calls"
     else:
         summary += ", and the evidence does not show why"
     chain = job.wait_graph.behind([first, *stalled])
     suspects = first.unknown if len(first.unknown) <= _MOST_SUSPECTS else []
     if statements_of(job).only_logs:
         suspects = silent_ranks(job) if first.group.group.description == "default_pg" else []
+    if not suspects and 2 * len(first.waiters) < len(ahead):
+        suspects = first.waiters
     return Finding(
         Kind.INCONCLUSIVE,
         "possible",

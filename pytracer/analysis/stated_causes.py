@@ -87,7 +87,7 @@ CAUSES = {
     "truncated": Cause(
         _MISMATCH,
         "likely",
-        "NCCL got a larger message than it expected, so ranks disagree on a call or on their "
+        "NCCL got a message that it did not expect, so ranks disagree on a call or on their "
         "NCCL settings.",
         _SAME_ARGUMENTS,
     ),
@@ -190,6 +190,13 @@ CAUSES = {
         _SAME_MEETING_POINT,
         symptom=True,
     ),
+    "store_retry": Cause(
+        Kind.RENDEZVOUS,
+        "possible",
+        "The log ends while a process tries in vain to reach the store at {to}.",
+        _SAME_MEETING_POINT,
+        symptom=True,
+    ),
     "store_lost": Cause(
         Kind.RENDEZVOUS,
         "possible",
@@ -203,6 +210,15 @@ CAUSES = {
         "NCCL refused to create a communicator because several ranks use one GPU.",
         "Call torch.cuda.set_device(LOCAL_RANK) before the first collective, and start no more "
         "ranks on a node than it has GPUs.",
+    ),
+    "nccl_versions": Cause(
+        _INIT, "proven", "The ranks run different versions of NCCL.", "Install one on every node."
+    ),
+    "nccl_world": Cause(
+        _INIT,
+        "proven",
+        "The ranks disagree on a communicator's size, or two of them claim one rank.",
+        "Check that every node has the same world size, and a node rank of its own.",
     ),
     "hccp": Cause(
         _INIT,
@@ -271,6 +287,12 @@ CAUSES = {
         "or unreachable. The rank that reports it only waited.",
         _LATE_RANK,
         also=("link_peer",),
+    ),
+    "hccl_init_failed": Cause(
+        _INIT,
+        "possible",
+        "HCCL failed to create a communicator.",
+        "Read the first ERROR in ~/ascend/log on each node. " + _LATE_RANK,
     ),
     "old_driver": Cause(
         _INIT,

@@ -35,7 +35,8 @@ def add_endings(mentions: Mentions, roster: Roster) -> None:
         _add_exit(roster, mention, roster.rank_of(mention), "self")
     for mention in mentions("rank_exit"):
         _add_exit(roster, mention, mention.rank("rank"), "launcher")
-    for mention in mentions("deepspeed_exit"):  # it prints the last rank's command, whoever died
+    # DeepSpeed prints the last rank's command, whoever died.
+    for mention in mentions("deepspeed_exit", "shell_exit"):
         _add_exit(roster, mention, None, "launcher")
     _add_torchrun_exits(mentions, roster)
     _add_task_exits(mentions("task_exit"), roster)
@@ -52,8 +53,8 @@ def _add_exception(mention: Mention, roster: Roster) -> None:
         text=text,
         stack=fields.get("stack", []),
         chained=fields.get("chained", False),
-        # torch marks only what nothing caught, and C++ prints these as it ends the process.
-        unhandled=mention.name == "uncaught" or mention.voice.rank is not None,
+        unhandled=fields.get("unhandled", mention.name == "uncaught"),
+        extent=fields.get("extent", len(text)),
         **_place(mention),
     )
 

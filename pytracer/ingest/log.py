@@ -17,7 +17,7 @@ from pytracer.trace.process import Process
 _TRANSLATED = re.compile(
     r"work_status|failed_stack|desync_\w+|library_(call|init)|broken_call|hccl_(call|init|task\w*)"
     r"|exception|uncaught|out_of_memory|crash|\w+_exit|torchrun_summary|identity|world"
-    r"|launch|devices"
+    r"|launch|devices|per_node"
 )
 _SIGNS_OF_LIFE = ("worker", "launcher", "training")
 

@@ -62,12 +62,14 @@ _LAST = (
     r"(?:\(\w*\))?,)? last completed (?:[NH]CCL )?work: #finished"
 )
 _RANKS = r"\[(?P<ranks>[\d,\s]{1,40000})\]"
-_FINGERPRINT = r"CollectiveFingerPrint\((?P<%s>(?:[^()]|\((?:[^()]|\([^()]*\)){0,600}\)){0,900})\)"
+_FINGERPRINT = r"CollectiveFingerPrint\((?P<%s>(?:[^()]|\((?:[^()]|\([^()]*\)){0,600}\)){0,900})\)?"
 _NCCL_CALL = (
     r" (?P<count_at>[0-9a-f]{1,15}) sendbuff \S{1,20} recvbuff \S{1,20} (?:acc \S{1,20} )?"
     r"count #count datatype #dtype op #reduce_op root #root comm (?P<comm>0x[0-9a-f]{1,16}) "
     r"\[nranks=#size\]"
 )
+_RAISED = (r"(?![(\w,])", r"(?<!type\s)")  # not in code, nor in a warning about a heartbeat
+_IN_GROUP = r"(?:.{0,600}?rankId\[#index)?"
 _HEARTBEAT = r"\[@host/#device\]"
 
 _WATCHDOG = (
@@ -88,7 +90,7 @@ _WATCHDOG = (
     Message(
         "work_status",
         "Received a dump signal|Received a global dump signal|Received a timeout signal",
-        r".{0,260}?L" + _LAST,
+        r"(?:[a-z\s]{0,50}?from (?:rank #sender|(?P<own>this)))?.{0,260}?L" + _LAST,
         _GROUP,
     ),
     Message("dump_signal", "Received a dump signal|Observed flight recorder dump signal"),
@@ -152,15 +154,16 @@ _TORCH = (
     Message(
         "id_wait",
         "is setting up NCCL communicator|is setting up HCCL communicator",
-        r" and retrieving \w+ from \[#root\]"
+        r" and retr[ie]{2}ving \w+ from \[#root\]"
         r"(?:~key '(?P<key>[^']{0,80})'~error: (?P<why>.{0,40}))?",
         r"\[#index\] ",
     ),
     Message("gloo_connect", "connectFullMesh failed"),
     Message("no_interface", "Unable to find address for|no socket interface found"),
-    Message("join_timeout", "RendezvousTimeoutError", r"(?![(\w,])"),
-    Message("store_lost", "RendezvousConnectionError|RendezvousClosedError", r"(?![(\w,])"),
-    Message("store_lost", "RendezvousStateError|RendezvousGracefulExitError", r"(?![(\w,])"),
+    Message("no_interface", "NET/Socket : no interface found"),
+    Message("join_timeout", "RendezvousTimeoutError", *_RAISED),
+    Message("store_lost", "RendezvousConnectionError|RendezvousClosedError", *_RAISED),
+    Message("store_lost", "RendezvousStateError|RendezvousGracefulExitError", *_RAISED),
     Message("clients_missing", "waiting for clients.", " #joined/#size clients joined"),
     Message(
         "clients_missing",
@@ -168,7 +171,17 @@ _TORCH = (
         r"(?:~world_size=#size, (?:worker_count|num_workers_joined)=#joined)?",
     ),
     Message("store_barrier_wait", "Waiting in store based barrier"),
+    Message("store_barrier_wait", "Initializing distributed: GLOBAL_RANK"),
     Message("store_barrier_done", "Completed store-based barrier"),
+    Message("store_barrier_done", "All distributed processes registered|- CUDA_VISIBLE_DEVICES: ["),
+    Message("store_retry", "TCP client failed to connect/validate to host", r" (?P<to>\S{1,80})"),
+    Message("store_retry", "The server socket on", r" (?P<to>\S{1,80}) has timed out"),
+    Message(
+        "store_retry",
+        "client socket has failed to connect to",
+        r" (?P<to>\S{1,80}) \(errno: (?:101|110|113)\b",
+    ),
+    Message("store_retry", "The IPv4 network addresses of", r" \((?P<to>[^\s,]{1,80})"),
     Message(
         "store_unreachable",
         "client socket has timed out after",
@@ -180,7 +193,7 @@ _TORCH = (
         r" \(@host, #port\)",
     ),
     Message("store_unreachable", "connect() timed out"),
-    Message("store_wait", "wait timeout after|Socket Timeout"),
+    Message("store_wait", "wait timeout after|Socket Timeout|Timeout waiting for key"),
     Message("port_in_use", "server socket has failed to listen on any|EADDRINUSE"),
     Message("port_in_use", "RuntimeError: Address already in use"),
 )
@@ -197,11 +210,17 @@ _NCCL = (
         r"(?:commId (?P<split_id>0x[0-9a-f]+) )?- Init (?P<state>START|COMPLETE)",
     ),
     Message("duplicate_device", "Duplicate GPU detected"),
-    Message("truncated", "message truncated|Message truncated", " : receiving"),
-    Message("truncated", "collective mismatch error"),
+    Message("truncated", "message truncated|Message truncated", " : receiv"),
+    Message("truncated", "collective mismatch error|Mismatched collective detected"),
+    Message("nccl_versions", "Mismatched NCCL version|NCCL version mismatch with remote peer"),
+    Message("nccl_world", "Bootstrap Root : mismatch in|ranks has already checked in"),
     Message(
-        "nccl_connect", "socketStartConnect: Connect to|socketPollConnect", r"~(?:fail|return)"
+        "nccl_connect",
+        "ocketStartConnect|ocketPollConnect",
+        r"(?:: [cC]onnect)? (?:to \S{1,80} )?(?:fail|return)(?!.{0,100}?retrying)",
     ),
+    Message("nccl_connect", "exceeded error retry count|Attempted to connect incompatible"),
+    Message("nccl_connect", "Call to ibv_modify_qp failed", r"(?!.{0,300}?retrying)"),
     Message("nccl_connect", "NCCL WARN Connect to|NCCL WARN Call to connect", "~(?:fail|timeout)"),
     Message(
         "shared_memory", "Error while creating shared memory segment|failed to extend /dev/shm"
@@ -209,10 +228,12 @@ _NCCL = (
     Message(
         "shared_memory", "Call to posix_fallocate failed|Error while attaching to shared memory"
     ),
+    Message("shared_memory", "failed to create shared memory file"),
     Message("pinned_memory", "Call to ibv_reg_mr|Call to ibv_create_cq|Call to ibv_create_qp"),
     Message("old_driver", "CUDA driver version is insufficient"),
     Message("peer_access", "peer access is not supported between these two devices"),
     Message("init_failed", "ncclCommInitRank failed|ncclCommInitRankConfig failed"),
+    Message("init_failed", "Proxy Call to rank", r" \d+ failed \((?:Connect|Setup|Init)"),
     Message("init_failed", "NCCL error in:", r" \S{0,200}NCCLUtils\.[ch]pp"),
     Message("library_error", "NCCL error|HCCL error in|HCCL function error|NCCL WARN Cuda failure"),
     Message(
@@ -223,9 +244,10 @@ _NCCL = (
     Message("link_retries", "Got completion with error", " #status"),
     Message(
         "link_down",
-        "Got async event|Got async error event|async fatal event",
-        r"~(?:port error|catastrophic|fatal)",
+        "Got async event|Got async error event|Got non-fatal async event",
+        r" : (?:port error|local (?:work queue )?catastrophic)",
     ),
+    Message("link_down", "async fatal event"),
 )
 
 _DEVICES = (
@@ -250,7 +272,11 @@ _DEVICES = (
 _ASCEND = (
     Message("notify_timeout", "EI0002", r"\)?:"),
     Message("notify_timeout", "Notify register times out|Task run failed|FFTS+ run failed"),
-    Message("notify_peer", "Notify record from remote rank|Waiting peer rank", r":? \[?#peer"),
+    Message(
+        "notify_peer",
+        "Notify record from remote rank|Waiting peer rank",
+        r":? \[?#peer" + _IN_GROUP,
+    ),
     Message("timeout", "error code is 50704|error code:50704|runtime result = 50704", "[68]"),
     Message("timeout", "EE1002", r"\)?:"),
     Message("link_timeout", "EI0006", r"\)?:"),
@@ -265,12 +291,18 @@ _ASCEND = (
         "connected rankinfo[LINE",
         r" \d+\]: (?P<ranks>(?:\[\d{1,20}\],? ){1,64})",
     ),
+    Message(
+        "hccl_init_failed",
+        "HCCL function error:",
+        r" [Hh]ccl(?:CommInit|GetRootInfo|CreateSubComm)",
+    ),
     Message("hccp", "EJ0001", r"\)?:"),
     Message("hccp", "Failed to initialize the HCCP process"),
     Message("hccl_port", "EI0019|EI0020|EJ0003", r"\)?:"),
     Message("hccl_settings", "EI0001|EI0004|EI0008|EI0014|EI0017", r"\)?:"),
     Message("hccl_transport", "EI0007|EI0009|EI0010|EI0011", r"\)?:"),
     Message("library_error", "EI0003|EI9999", r"\)?:"),
+    Message("library_error", "working operator name is Hccl|OPS function error: Hccl"),
     Message("out_of_memory", "EL0004", r"\)?:"),
     Message(
         "heartbeat",
@@ -310,9 +342,17 @@ _ASCEND = (
 _ENDINGS = (
     Message("exception", "Error|Exception", r"(?![\w(.'\x22])"),
     Message("exception", "KeyboardInterrupt|StopIteration"),
-    Message("uncaught", "terminate called after throwing", r"~what\(\): "),
+    _routine(
+        "exception",
+        "[rank",
+        r"\d{1,7}\]:\s?(?:[a-z_]\w*\.)+(?:[A-Z]\w*|timeout)(?<!Error)(?<!Exception)(?=:|\s)",
+    ),
+    Message(
+        "uncaught", "terminate called after throwing", r"~what\(\):(?!~thread terminated with) "
+    ),
     Message("uncaught", "watchdog thread terminated with exception:", " "),
     Message("out_of_memory", "CUDA out of memory|NPU out of memory|HIP out of memory", r"\. Tried"),
+    Message("out_of_memory", "Cuda failure", r" \d* 'out of memory"),
     Message("crash", "Fatal Python error:", " (?P<how>Segmentation|Bus|Illegal|Floating)"),
     Message("crash", "Segmentation fault (core dumped)|Caught signal 11|Signal: Segmentation"),
     Message("torchrun_exit", "failed (exitcode:", r" #code\) local_rank: #local \(pid: #pid\)"),
@@ -328,6 +368,7 @@ _ENDINGS = (
     Message("spawn_exit", "terminated with signal", " (?P<how>SIG[A-Z]+)", "process #local "),
     Message("spawn_exit", "terminated with exit code", " #code", "process #local "),
     Message("spawn_exit", "terminated with the following error", "", "Process #local "),
+    Message("shell_exit", ": line", r" \d+: \d+ (?P<how>Killed|Segmentation|Bus|Illegal)"),
     Message("spawn_exit", "died with <Signals.", "(?P<how>SIG[A-Z]+)"),
     Message(
         "rank_exit",
@@ -402,6 +443,11 @@ _SIGNS = (
         "--nnodes|--num_nodes|--num_machines|nnodes=|NNODES=|SBATCH --nodes|num_nodes:",
         r"[=\s]*#count",
     ),
+    _routine(
+        "per_node",
+        "--nproc_per_node|--nproc-per-node|--num_gpus",
+        r"[=\s]+#count\b",
+    ),
     _routine("one_node", "--standalone|WORLD INFO DICT: {'localhost'"),
     _routine(
         "world",
@@ -423,7 +469,9 @@ _SIGNS = (
     _routine("saving", "Saving model|Saving checkpoint|saving checkpoint"),
     _routine("finished", "exits successfully|worker group successfully finished|'train_runtime'"),
     _routine("finished", "Training completed|Training complete|Training finished"),
-    _routine("worker", "NCCL INFO|NCCL version|[rank|[Rank |[Gloo]|[c10d]|] HCCL(|ProcessGroup"),
+    _routine(
+        "worker", "NCCL INFO|NCCL WARN|NCCL version|[rank|[Rank |[Gloo]|[c10d]|] HCCL(|ProcessGroup"
+    ),
     _routine(
         "launcher", "torch.distributed|torch/distributed|ds_accelerator|launch.py:|Ray instance"
     ),

@@ -30,7 +30,9 @@ PREFIX = re.compile(
     )""",
     re.VERBOSE,
 )
-_LINE_NUMBER = re.compile(r"[ \t]{0,80}(\d{1,9})(?:[ \t]{0,8}[|\u2502\u2192]|\.?[ \t]|$)")
+_LINE_NUMBER = re.compile(
+    r"[ \t]{0,80}(\d{1,9})(?:[ \t]{0,8}[|\u2502\u2192](?!.*\u2502$)|\.?[ \t]|$)"  # not a box's side
+)
 _MOST_PREFIXES = 12
 _GLUED_CHARS, _DISTINCT_CHARS = 400, 8
 _SAMPLE_LINES, _LONGEST_PREFIX = 500, 160

@@ -51,6 +51,8 @@ class Roster:
             return mention.voice.rank if mention.voice.rank < MAX_RANKS else None
         if mention.voice.pid and process_key(mention) in self._by_process:
             return self._by_process[process_key(mention)]
+        if {mention.voice.index} == self._reported:
+            return mention.voice.index
         for label in ("mpi", "task", "local"):
             if rank := self._by_label.get((label, mention.file, mention.labels.get(label))):
                 return rank[0]
@@ -71,8 +73,20 @@ class Roster:
     def world_size(self) -> int:
         """0 unless the log states it, and nothing in the log contradicts it."""
         sizes = (m.rank("size") or 0 for m in self._mentions("world", "library_init", "hccl_init"))
-        size = max(sizes, default=0)
+        size = max(sizes, default=0) or self._launched_size()
         return size if size > max((m.voice.rank or 0 for m in self._all), default=0) else 0
+
+    def _launched_size(self) -> int:
+        nodes = {m.rank("count") for m in self._mentions("nodes")} or {int(self._is_standalone)}
+        per_node = {m.rank("count") for m in self._mentions("per_node")}
+        size = (nodes.pop() or 0) * (per_node.pop() or 0) if len(nodes) == len(per_node) == 1 else 0
+        return size if size < MAX_RANKS else 0
+
+    @cached_property
+    def _reported(self) -> set[int]:
+        """Those whose failure torchrun reports. A lone one bears out a watchdog's `[Rank N]`."""
+        failed = (m for m in self._mentions("torchrun_summary") if m.number("code") != -15)
+        return {rank for m in failed if (rank := m.rank("rank")) is not None}
 
     @cached_property
     def has_launcher(self) -> bool:
@@ -82,15 +96,18 @@ class Roster:
     def on_one_node(self) -> bool:
         """Whether local ranks are known to be global ranks."""
         counts = {m.number("count") for m in self._mentions("nodes")}
-        if counts or self._mentions("one_node"):
-            return counts <= {1}
-        commands = [m.fields["command"] for m in self._mentions("launch")]
+        if counts:
+            return counts == {1}
         stopped = len(self._mentions("launcher_stop", "torchrun_exit"))
-        plain = any(
-            words[:1] == ["torchrun"] and not re.search(r"\$|node.rank|rdzv", " ".join(words))
-            for words in commands
+        return self._is_standalone or 1 < self.world_size == stopped
+
+    @cached_property
+    def _is_standalone(self) -> bool:
+        commands = (" ".join(m.fields["command"]) for m in self._mentions("launch"))
+        return bool(self._mentions("one_node")) or any(
+            command.startswith("torchrun ") and not re.search(r"\$|node.rank|rdzv|nnodes", command)
+            for command in commands
         )
-        return plain or 1 < self.world_size == stopped
 
     @cached_property
     def _world_inits(self) -> list[Mention]:

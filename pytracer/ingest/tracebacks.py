@@ -12,11 +12,12 @@ from typing import Any
 from pytracer.ingest.voices import MARK, RECORD_START
 
 _STEP = re.compile(
-    r'Traceback\s*\(most\s*recent|File\s*"([^"]{1,400})",\s*line\s*(\d{1,9}),\s*in\s*([\w<>.]{1,80})'
+    r'Traceback\s*\(most\s*recent|(?:File\s*"|\u2502\s)([^"\u2502]{1,400}?)'  # Rich draws a box
+    r'(?:",\s*line\s*|(?<=\.py):)(\d{1,9}),?\s*in\s*([\w<>.]{1,80})'
 )
 _MARK_BEFORE = re.compile(MARK.pattern + r"\s*\Z")
 _CLASS = re.compile(r"(?:[a-z_]\w*\.)*(?:[A-Z]\w*)?\Z")
-_IN_CODE = re.compile(r"""(?:["'(.]|\braise\s+|\bexcept\s+)\Z""")
+_IN_CODE = re.compile(r"""(?:["'(.]|\braise\s+|\bexcept\s+|nccl)\Z""")
 _LOGGED_FRAME = re.compile(r"(?:\.py:\d+\]|\[\d+/\d+(?:_\d+)?\]|\[WARNING\])\s*\Z")
 _SURVIVED = re.compile(
     r"Exception\s*ignored|Logging\s*error|Exception\s*in\s*thread|Error\s*in\s*atexit|"
@@ -24,9 +25,12 @@ _SURVIVED = re.compile(
 )
 _CHAINED = re.compile(r"(?:\s|\[rank\d+\]:)*(?:During\s*handling|The\s*above\s*exception)")
 _TEXT_END = re.compile(
-    rf"{RECORD_START.pattern}|{MARK.pattern}|(?<=\.)\s*\n|\n\s*\n|\n\s*\[|```|The\s*above\s*exc"
+    rf"{RECORD_START.pattern}|{MARK.pattern}|(?<=\.)\s*\n|\n\s*\n|\n\s*\[|```|The\s*above\s*exc|"
+    r"CUDA\s*kernel\s*errors|Exception\s*raised\s*from"
 )
 _TEXT_CHARS = 500
+_NEARBY_CHARS, _PREFIX_CHARS = 600, 80
+_BREAK = re.compile(r"\n\s*(\S*)")
 _REACH, _REACH_IF_MARKED = 1200, 20_000
 _MOST_FRAMES = 40
 
@@ -48,12 +52,16 @@ class Tracebacks:
         Ask in the order of the text, since a traceback ends at its first exception.
         """
         text = self._text
-        name = _CLASS.search(text, max(0, start - 100), start)
-        start = name.start() if name else start
+        if mark := MARK.match(text, start):
+            start = end - len(text[mark.end() : end].lstrip())
+        elif name := _CLASS.search(text, max(0, start - 100), start):
+            start = name.start()
         if text[start:end] == "Error" or _IN_CODE.search(text, max(0, start - 12), start):
             return None
         steps = self._steps_before(start)
-        if not text.startswith(":", end) and (not steps or text[start:end] == "Exception"):
+        if not steps and (mark or not text.startswith(":", end)):
+            return None
+        if text[start:end] == "Exception" and not text.startswith(":", end):
             return None
         said = error_text(text, end) if text.startswith(":", end) else ""
         stop = _text_end(text, end) if said else end
@@ -61,6 +69,9 @@ class Tracebacks:
         fields = {
             "text": text[start:end] + said,
             "stack": [step.frame for step in steps if step.frame],
+            # torch marks only what nothing caught.
+            "unhandled": self._rank_at(start) is not None,
+            "extent": stop - start,
             "chained": bool(_CHAINED.match(text, stop, stop + 200)),
             "survived": bool(steps) and self._was_only_logged(steps),
         }
@@ -109,4 +120,14 @@ def error_text(text: str, start: int) -> str:
 def _text_end(text: str, start: int) -> int:
     # An error's text can itself begin like a record, as in "RuntimeError: [ERROR] HCCL error".
     end = _TEXT_END.search(text, start + 4, start + _TEXT_CHARS)
-    return end.start() if end else min(len(text), start + _TEXT_CHARS)
+    stop = end.start() if end else min(len(text), start + _TEXT_CHARS)
+    breaks = _BREAK.finditer(text, start + 4, stop)
+    return next((found.start() for found in breaks if _ends_a_line(text, found)), stop)
+
+
+def _ends_a_line(text: str, found: re.Match[str]) -> bool:
+    """Word wrap did not make this break if the next word would easily have fitted."""
+    at = found.start()
+    nearby = max(0, at - _NEARBY_CHARS)
+    length = at - max(text.rfind("\n", nearby, at), nearby) + len(found[1])
+    return max(map(len, text[nearby : at + _NEARBY_CHARS].split("\n"))) > length + _PREFIX_CHARS

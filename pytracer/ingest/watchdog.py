@@ -20,6 +20,7 @@ from pytracer.trace.vocabulary import UNKNOWN_COUNT, Flag, Op
 
 _TIMED_OUT = "Watchdog caught collective operation timeout"
 _FRAME = re.compile(r"#\d+\s*(\S+)\s+from\s*(\S+?):(\d{1,9})")
+_SHARDED = (Op.ALL_GATHER, Op.REDUCE_SCATTER)
 _UNNAMED = {"key": "printed:", "name": "(unnamed)"}
 
 
@@ -59,8 +60,16 @@ def add_watchdog_calls(mentions: Mentions, roster: Roster) -> None:
     for record in sorted(timeouts, key=lambda record: record.seq or 0):
         _add_timeout(record, roster, stacks.pop(record.rank, []), vague)
     timed_out = {(record.rank, record.group["key"]) for record in timeouts}
+    elsewhere = _senders(statuses) - {record.rank for record in timeouts}
     for record in statuses:
-        _add_status(record, roster, timed_out)
+        if record.seq or record.rank not in elsewhere:
+            _add_status(record, roster, timed_out)
+
+
+def _senders(statuses: list[_Record]) -> set[int | None]:
+    """A dump signal's sender timed out. Where its own group is idle, it did so in another."""
+    own = {record.rank for record in statuses if "own" in record.mention.fields}
+    return own | {record.mention.rank("sender") for record in statuses}
 
 
 def _record(mention: Mention) -> _Record:
@@ -161,18 +170,20 @@ def _may_be_message(mention: Mention) -> bool:
 
 
 def _multiple(mention: Mention) -> int:
-    """How many times its output holds its input, or 0."""
+    """How many times its whole holds one rank's part, or 0."""
     given, received = mention.number("numel_in") or 0, mention.number("numel_out") or 0
+    if op_named(mention.fields["op"]) == Op.REDUCE_SCATTER:
+        given, received = received, given
     return received // given if given > 0 and received > 0 and received % given == 0 else 0
 
 
 def _size_groups(timeouts: list[_Record]) -> None:
-    """An all-gather's output is its input times the size of the group."""
+    """An all-gather's output is its input times the size of the group. So in reverse."""
     members: dict[str, list[_Record]] = defaultdict(list)
     for record in timeouts:
         members[record.group["key"]].append(record)
     for records in members.values():
-        gathers = (r.mention for r in records if op_named(r.mention.fields["op"]) == Op.ALL_GATHER)
+        gathers = (r.mention for r in records if op_named(r.mention.fields["op"]) in _SHARDED)
         sizes = {_multiple(mention) for mention in gathers}
         if len(sizes) == 1 and max(r.index or 0 for r in records) < min(sizes) < 1 << 20:
             for record in records:
@@ -180,7 +191,7 @@ def _size_groups(timeouts: list[_Record]) -> None:
 
 
 def _vague_positions(timeouts: list[_Record]) -> set[tuple[str, int | None]]:
-    """A coalesced call prints only its first tensor, unless it is plainly an all-gather."""
+    """A coalesced call prints only its first tensor, unless it plainly gathers or scatters."""
     multiples: dict[tuple[str, int | None], set[int]] = defaultdict(set)
     for record in timeouts:
         if "COALESCED" in record.mention.fields["op"]:
@@ -196,7 +207,8 @@ def _add_timeout(
     op = op_named(mention.fields["op"])
     counts = [mention.number("numel_in"), mention.number("numel_out")]
     if "COALESCED" in mention.fields["op"]:
-        op = Op.COALESCED if (record.group["key"], record.seq) in vague else Op.ALL_GATHER
+        whole = op if op == Op.REDUCE_SCATTER else Op.ALL_GATHER
+        op = Op.COALESCED if (record.group["key"], record.seq) in vague else whole
     count_in, count_out = (UNKNOWN_COUNT if n is None or n < 0 else n for n in counts)
     call = Call(
         seq=record.seq or 0,

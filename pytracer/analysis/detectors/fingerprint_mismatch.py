@@ -12,7 +12,7 @@ from pytracer.analysis.job import Job
 from pytracer.analysis.statements import AFTER_TRACED_FINDINGS, Statement, quotes, statements_of
 from pytracer.ranges import name_ranks
 
-_FIELD = re.compile(r"(SequenceNumber|OpType|TensorShape|TensorDtypes)=(\[[^\]]*\]|\w+)")
+_FIELD = re.compile(r"(SequenceNumber|OpType|TensorShape|TensorDtypes)=(\[[^\]]*\]|\d+|\w+)")
 _SHOWN = ("OpType", "TensorShape", "TensorDtypes", "SequenceNumber")
 _MOST_CAMPS_SHOWN = 5
 
@@ -30,6 +30,9 @@ def detect(job: Job) -> Iterator[Finding]:
     blame, size = Blame(), job.trace.world_size
     if are_global and len(camps) > 1:
         blame = blame_minority(list(camps.values()), size, sum(map(len, camps.values())) == size)
+    # Older releases print a peer's call without its shape, which sets it apart from its like.
+    if len({bool(call[1]) for call in camps if call[0] != "BARRIER"}) > 1:
+        blame = Blame(suspects=blame.culprits or blame.suspects)
     within = "" if are_global else " of the group"
     seqs = [int(call[-1]) for call in camps if call[-1].isdecimal()]
     yield Finding(

@@ -49,7 +49,9 @@ def _holds(said: Statements, what: str, cause: Cause, found: list[Statement]) ->
         if what in ("queued", "ssh_failed") and not said.only_logs:
             return False
         started = said.follows(last, "worker", "bar", "banner", "allocated", *RUNNING)
-        return not started and not said(*RUNNING)
+        # ssh also passes on the exit code of a job that ran.
+        ran = what == "ssh_failed" and said.preceded(first, "worker", "exception", "exit")
+        return not started and not ran and not said(*RUNNING)
     if cause.kind is Kind.RENDEZVOUS and cause.symptom and said.preceded(first, *RUNNING):
         return False  # what is left of a job that had already failed
     if what == "ddp_models":
@@ -58,6 +60,8 @@ def _holds(said: Statements, what: str, cause: Cause, found: list[Statement]) ->
         plausible = all(0 < count < _MOST_PLAUSIBLE_PARAMETERS for count in counts)
         return plausible and not said("work_timeout", "aborted")
     if what == "init_unfinished" and said.follows(last, "bar", *RUNNING):
+        return False
+    if what == "store_retry" and said.follows(last, "bar", "store_barrier_done", *RUNNING):
         return False
     return not said.was_survived(last)
 

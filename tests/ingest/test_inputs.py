@@ -1,0 +1,119 @@
+"""Files, directories, pipes and large or strange inputs."""
+
+import gzip
+import json
+import random
+import subprocess
+import sys
+
+import pytest
+
+from pytracer.errors import PytracerError
+from pytracer.ingest.streams import CHUNK_BYTES
+from support.large_job import write_large_job
+from support.logs import analyze, analyze_text, gist, timeout, traceback
+from support.processes import PATIENCE, PYTRACER, run
+
+AGREEING = "".join(timeout(rank) for rank in range(3))
+ODD_ONE = timeout(3, op="BROADCAST")
+VERDICT = ("mismatch", (3,), (), 42)
+FILLER = "step 17 of epoch 3: throughput 1234.5 tokens/s, gradient norm 0.75, all is well\n"
+
+
+def filler(size):
+    return FILLER * (size // len(FILLER))
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress], ids=["plain", "gzip"])
+def test_standard_input_is_read_with_the_files(tmp_path, pack):
+    (tmp_path / "node01.log").write_text(AGREEING)
+
+    command = [*PYTRACER, "analyze", "--json", tmp_path, "-"]
+    piped = pack(ODD_ONE.encode())
+    done = subprocess.run(command, input=piped, capture_output=True, timeout=PATIENCE)
+
+    verdict = json.loads(done.stdout)["verdict"]
+    assert (done.returncode, verdict["culprits"]) == (1, [3])
+    assert "<stdin>:1: " in " ".join(verdict["evidence"])
+
+
+def test_a_directory_can_hold_anything_beside_its_logs(tmp_path):
+    (tmp_path / "node02").mkdir()
+    (tmp_path / "node02" / "err.gz").write_bytes(gzip.compress(ODD_ONE.encode()))
+    (tmp_path / "node01.out").write_text(AGREEING, "utf-16")
+    (tmp_path / "weights.bin").write_bytes(random.Random(1).randbytes(5000))
+    (tmp_path / "empty.err").touch()
+    (tmp_path / "train.py").write_text('raise RuntimeError("uncorrectable ECC error")\n')
+
+    assert gist(analyze(tmp_path)) == VERDICT
+
+
+def test_a_gzip_file_that_is_cut_off_gives_what_it_holds(tmp_path):
+    noise = random.Random(1).randbytes(20_000).hex()
+
+    report = analyze_text(tmp_path, gzip.compress((AGREEING + ODD_ONE + noise).encode())[:-5000])
+
+    assert gist(report) == VERDICT
+    assert "damaged gzip file" in " ".join(str(report).split())
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "is empty"),
+        (random.Random(1).randbytes(5000), "is a binary file"),
+        (b"Take three eggs and a cup of flour.\n", "holds no message of a distributed job"),
+        (b'{"lr": 0.1}', "holds no message of a distributed job"),
+        (b"\x80\x04]\x94.", "is a pickle, but not a Flight Recorder dump"),
+    ],
+    ids=["empty", "binary", "prose", "json", "pickle"],
+)
+def test_another_kind_of_file_gets_a_clear_message(tmp_path, content, message):
+    with pytest.raises(PytracerError, match=f"job.log .*{message}"):
+        analyze_text(tmp_path, content)
+
+
+def test_control_characters_do_not_reach_the_terminal(tmp_path):
+    hostile = "\x1b]0;title\x07\x1b[2J\x9b1m\x08\u202e"
+    (tmp_path / "job\x1b[2J.log").write_text(traceback(2, f"ValueError: a{hostile}b"))
+
+    done = run([*PYTRACER, "analyze", tmp_path])
+
+    assert "Rank 2 died first" in done.stdout
+    assert (done.stdout + done.stderr).replace("\n", "").isprintable()
+
+
+@pytest.mark.parametrize("separator", ["\n", " "], ids=["lines", "one line"])
+def test_an_error_in_the_middle_of_a_large_log_is_found_on_its_line(tmp_path, separator):
+    # The traceback straddles two chunks.
+    before = filler(4 * CHUNK_BYTES - 20)
+    text = before + traceback(2, "KeyError: 'labels'") + filler(3 * CHUNK_BYTES) + AGREEING
+    line = before.count("\n") + 4 if separator == "\n" else 1
+
+    verdict = analyze_text(tmp_path, text.replace("\n", separator)).verdict
+
+    assert (verdict.kind, verdict.culprits) == ("rank_died", (2,))
+    assert f"job.log:{line}: [rank2]: KeyError" in verdict.evidence[0]
+    assert "train.py:88" in verdict.evidence[1]
+
+
+def test_a_log_explains_a_trace_that_only_stops(tmp_path):
+    write_large_job(tmp_path, 4, 20, culprit=99)
+    assert analyze(tmp_path).verdict.kind == "stuck_collective"
+
+    (tmp_path / "job.log").write_text(traceback(1, "RuntimeError: uncorrectable ECC error"))
+
+    assert gist(analyze(tmp_path)) == ("device_fault", (1,), (), 20)
+
+
+def test_a_verdict_on_traces_and_small_logs_does_not_load_pyarrow(tmp_path):
+    write_large_job(tmp_path / "traces", 4, 20)
+    (tmp_path / "job.log").write_text(AGREEING)
+    program = (
+        "import sys, pytracer; pytracer.analyze('traces'); print('pytracer.ingest' in sys.modules);"
+        "pytracer.analyze('.'); print('pyarrow' in sys.modules)"
+    )
+
+    done = run([sys.executable, "-c", program], cwd=tmp_path)
+
+    assert done.stdout.split() == ["False", "False"], done.stderr
