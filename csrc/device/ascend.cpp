@@ -81,19 +81,22 @@ Capture capture(void* stream) {
     return status == 0 ? Capture::None : Capture::Active;
 }
 
-DeviceContext* prepare() {
+// A context for each communicator, whose handle is learnt at its first mark.
+DeviceContext* prepare(int32_t) {
     if (!api()->canTime()) {
         giveUpTiming("this version of CANN lacks the event functions");
         return nullptr;
     }
-    void* handle = nullptr;
-    if (!succeeded(api()->getContext(&handle), "aclrtGetCurrentContext")) return nullptr;
     void* memory = malloc(sizeof(DeviceContext));
-    return memory ? new (memory) DeviceContext{&kAscend, handle} : nullptr;
+    return memory ? new (memory) DeviceContext{&kAscend, nullptr} : nullptr;
 }
 
 // HCCL itself needs the stream's context to be current, so it is.
-bool mark(DeviceContext&, void* stream, StreamMark& made) {
+bool mark(DeviceContext& context, void* stream, StreamMark& made) {
+    if (!context.handle &&
+        !succeeded(api()->getContext(&context.handle), "aclrtGetCurrentContext")) {
+        return false;
+    }
     void* event = nullptr;
     if (!succeeded(api()->createEvent(&event, kTimeLine), "aclrtCreateEvent")) return false;
     made = reinterpret_cast<StreamMark>(event);

@@ -8,6 +8,7 @@
 #include "device/driver.h"
 #include "device/found_library.h"
 #include "device/timing.h"
+#include "recorder/settings.h"
 #include "stamp_ptx.h"
 
 namespace pytracer {
@@ -17,6 +18,7 @@ constexpr uint64_t kStamps = 1 << 15;
 constexpr int kMostSlotsTried = 64;
 constexpr unsigned kPortableAndMapped = 1 | 2;
 constexpr int kRelaxedCapture = 2;
+constexpr int kNoContext = 201;
 constexpr int kNotSupported = 801;
 constexpr int kLegacyStreamDuringCapture = 906;
 
@@ -24,6 +26,9 @@ struct Api {
     int (*getContext)(void** context);
     int (*getContextId)(void* context, unsigned long long* id);  // from CUDA 12
     int (*getDevice)(int* device);
+    int (*deviceAt)(int* device, int ordinal);
+    int (*retainPrimaryContext)(void** context, int device);
+    int (*releasePrimaryContext)(int device);
     int (*pushContext)(void* context);
     int (*popContext)(void** context);
     int (*isCapturing)(void* stream, int* status);
@@ -40,6 +45,9 @@ struct Api {
         resolve(library, "cuCtxGetCurrent", getContext);
         resolve(library, "cuCtxGetId", getContextId);
         resolve(library, "cuCtxGetDevice", getDevice);
+        resolve(library, "cuDeviceGet", deviceAt);
+        resolve(library, "cuDevicePrimaryCtxRetain", retainPrimaryContext);
+        resolve(library, "cuDevicePrimaryCtxRelease_v2", releasePrimaryContext);
         resolve(library, "cuCtxPushCurrent_v2", pushContext);
         resolve(library, "cuCtxPopCurrent_v2", popContext);
         resolve(library, "cuStreamIsCapturing", isCapturing);
@@ -55,6 +63,11 @@ struct Api {
     bool canTime() const {
         return getContext && isCapturing && (registerMemory || allocateMemory) &&
                getDevicePointer && loadModule && getFunction && launch;
+    }
+
+    bool canReachOtherDevices() const {
+        return deviceAt && retainPrimaryContext && releasePrimaryContext && pushContext &&
+               popContext;
     }
 };
 
@@ -94,9 +107,9 @@ Capture capture(void* stream) {
     if (!cuda || !cuda->isCapturing) return Capture::Unknown;
     int status = 0;
     const int result = cuda->isCapturing(stream, &status);
-    if (result == kLegacyStreamDuringCapture || !succeeded(result, "cuStreamIsCapturing")) {
-        return Capture::Unknown;
-    }
+    // A new thread has no context until NCCL's own call of the runtime gives it one.
+    if (result == kLegacyStreamDuringCapture || result == kNoContext) return Capture::Unknown;
+    if (!succeeded(result, "cuStreamIsCapturing")) return Capture::Unknown;
     return status == 0 ? Capture::None : Capture::Active;
 }
 
@@ -108,8 +121,7 @@ bool allocateStamps(const Api& cuda, void*& memory) {
     const int result = cuda.registerMemory ? cuda.registerMemory(memory, kBytes, kPortableAndMapped)
                                            : kNotSupported;
     if (result != 0) munmap(memory, kBytes);
-    if (result != kNotSupported || !cuda.allocateMemory)
-        return succeeded(result, "cuMemHostRegister");
+    if (result == 0 || !cuda.allocateMemory) return succeeded(result, "cuMemHostRegister");
     if (!succeeded(cuda.allocateMemory(&memory, kBytes, kPortableAndMapped), "cuMemHostAlloc")) {
         return false;
     }
@@ -149,11 +161,10 @@ Context* newContext(const Api& cuda, void* handle, unsigned long long id) {
     return context;
 }
 
-DeviceContext* prepare() {
-    const Api& cuda = *api();
+Context* prepareCurrent(const Api& cuda) {
     void* handle = nullptr;
-    if (!cuda.canTime() || !succeeded(cuda.getContext(&handle), "cuCtxGetCurrent") || !handle) {
-        giveUpTiming(cuda.canTime() ? "there is no CUDA context" : "the CUDA driver is too old");
+    if (!succeeded(cuda.getContext(&handle), "cuCtxGetCurrent") || !handle) {
+        giveUpTiming("there is no CUDA context");
         return nullptr;
     }
     unsigned long long id = 0;
@@ -161,6 +172,43 @@ DeviceContext* prepare() {
     Context* known = __atomic_load_n(&g_contexts, __ATOMIC_ACQUIRE);
     while (known && (known->handle != handle || known->id != id)) known = known->next;
     return known ? known : newContext(cuda, handle, id);
+}
+
+// NCCL has just set itself up in that device's primary context, so retaining it creates nothing.
+Context* prepareOther(const Api& cuda, int32_t ordinal) {
+    int device = 0;
+    void* handle = nullptr;
+    if (!succeeded(cuda.deviceAt(&device, ordinal), "cuDeviceGet") ||
+        !succeeded(cuda.retainPrimaryContext(&handle, device), "cuDevicePrimaryCtxRetain")) {
+        return nullptr;
+    }
+    Context* context = nullptr;
+    if (succeeded(cuda.pushContext(handle), "cuCtxPushCurrent")) {
+        context = prepareCurrent(cuda);
+        cuda.popContext(&handle);
+    }
+    cuda.releasePrimaryContext(device);
+    return context;
+}
+
+// The mark behind a call waits for that call. In a single hardware queue it would hold up every
+// other stream too, and a send and a receive on two streams could deadlock.
+bool hasOneHardwareQueue() {
+    const char* setting = environmentValue("CUDA_DEVICE_MAX_CONNECTIONS");
+    return setting && strcmp(setting, "1") == 0;
+}
+
+DeviceContext* prepare(int32_t device) {
+    const Api& cuda = *api();
+    const bool isCurrent = device == kCurrentDevice || device == currentDevice();
+    if (!cuda.canTime() || !(isCurrent || cuda.canReachOtherDevices())) {
+        giveUpTiming("the CUDA driver is too old");
+    } else if (hasOneHardwareQueue()) {
+        giveUpTiming("with CUDA_DEVICE_MAX_CONNECTIONS=1 its marks could hold up other streams");
+    } else {
+        return isCurrent ? prepareCurrent(cuda) : prepareOther(cuda, device);
+    }
+    return nullptr;
 }
 
 // 0 if every slot that it tries belongs to a call that is still running.

@@ -7,6 +7,8 @@ namespace pytracer {
 
 struct Driver;
 
+constexpr int32_t kCurrentDevice = -1;
+
 // One device context's means of marking streams. Never freed.
 struct DeviceContext {
     const Driver* driver;
@@ -25,8 +27,8 @@ struct Driver {
     bool (*load)();          // false while the job has not loaded the driver
     int32_t (*currentDevice)();
     Capture (*capture)(void* stream);
-    // For this thread's device. It may allocate and compile, so it runs only at set-up.
-    DeviceContext* (*prepare)();
+    // It may allocate and compile, so it runs only at set-up.
+    DeviceContext* (*prepare)(int32_t device);
     bool (*mark)(DeviceContext& context, void* stream, StreamMark& mark);
     // `deviceNs` is on any clock that `first`, the earlier mark of the pair, is on too.
     Progress (*read)(DeviceContext& context, StreamMark mark, StreamMark first, int64_t& deviceNs);

@@ -105,6 +105,10 @@ void noteReached(Span& span, int64_t deviceNs) {
     }
 }
 
+void markUntimed(Span& span) {
+    for (const TimedCall& call : span) pytracer_mark(call.id, Mark::ClearFlags, kDeviceTimed);
+}
+
 // True when nothing more will be learnt of it.
 bool advance(Span& span) {
     const Driver& driver = *span.context->driver;
@@ -114,8 +118,7 @@ bool advance(Span& span) {
             driver.read(*span.context, span.marks[span.reached], span.marks[0], deviceNs);
         if (progress == Progress::Pending) return false;
         if (progress == Progress::Lost) {
-            for (const TimedCall& call : span)
-                pytracer_mark(call.id, Mark::ClearFlags, kDeviceTimed);
+            markUntimed(span);
             return true;
         }
         noteReached(span, deviceNs);
@@ -212,6 +215,31 @@ void startPoller() {
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 
+void awaitPoller() {
+    KeepErrno keep;
+    const uint32_t before = __atomic_load_n(&g_state.polls, __ATOMIC_RELAXED);
+    for (int waited = 0; waited < kMostWaitsForPoller; ++waited) {
+        if (__atomic_load_n(&g_state.openCount, __ATOMIC_RELAXED) == 0) return;
+        if (__atomic_load_n(&g_state.polls, __ATOMIC_RELAXED) - before >= 2) return;
+        usleep(kBusyPollUs);
+    }
+}
+
+void abandonSpansOf(const Communicator& communicator) {
+    takeHandedOver();
+    for (Span** link = &g_state.open; Span* span = *link;) {
+        const bool isOwn = span->callCount ? span->begin()->communicator == &communicator
+                                           : span->context == communicator.context;
+        if (!isOwn) {
+            link = &span->next;
+            continue;
+        }
+        markUntimed(*span);
+        *link = span->next;
+        discard(span);
+    }
+}
+
 bool queueMark(Span& span) {
     if (__atomic_load_n(&g_state.givenUp, __ATOMIC_RELAXED)) return false;
     if (!span.context->driver->mark(*span.context, span.stream, span.marks[span.queued])) {
@@ -223,12 +251,11 @@ bool queueMark(Span& span) {
 
 }  // namespace
 
-DeviceContext* prepareTiming(const Driver& driver, bool onCurrentDevice) {
+DeviceContext* prepareTiming(const Driver& driver, int32_t device) {
     const bool loaded = driver.load();
     if (!isWanted() || __atomic_load_n(&g_state.givenUp, __ATOMIC_RELAXED)) return nullptr;
     if (!loaded) giveUpTiming("the device's driver is not loaded");
-    if (!onCurrentDevice) giveUpTiming("one call set up several devices");
-    DeviceContext* context = loaded && onCurrentDevice ? driver.prepare() : nullptr;
+    DeviceContext* context = loaded ? driver.prepare(device) : nullptr;
     if (context) startPoller();
     return context;
 }
@@ -286,18 +313,13 @@ void noteLaunched(Communicator& communicator, bool launched) {
     closeSpan(span, launched && span->context->driver->capture(span->stream) == Capture::None);
 }
 
-void collectDeviceTimes(const Communicator& communicator) {
+void collectLastDeviceTimes(const Communicator& communicator) {
     if (!communicator.context) return;
     if (communicator.context->driver->readsWithoutCalls) {
         return withSpans([] { readSpans(false); });
     }
-    KeepErrno keep;
-    const uint32_t before = __atomic_load_n(&g_state.polls, __ATOMIC_RELAXED);
-    for (int waited = 0; waited < kMostWaitsForPoller; ++waited) {
-        if (__atomic_load_n(&g_state.openCount, __ATOMIC_RELAXED) == 0) return;
-        if (__atomic_load_n(&g_state.polls, __ATOMIC_RELAXED) - before >= 2) return;
-        usleep(kBusyPollUs);
-    }
+    awaitPoller();
+    withSpans([&] { abandonSpansOf(communicator); });
 }
 
 void failUnfinished(const Communicator& communicator) {

@@ -8,8 +8,8 @@ namespace pytracer {
 
 constexpr const char* kAbortedText = "NCCL communicator was aborted";
 
-// Null unless timing is wanted and works. `onCurrentDevice`: the communicator is on this thread's.
-DeviceContext* prepareTiming(const Driver& driver, bool onCurrentDevice);
+// Null unless timing is wanted and works.
+DeviceContext* prepareTiming(const Driver& driver, int32_t device);
 
 // Goes on with host-only records, and says why. `code` is the driver's result, or 0.
 void giveUpTiming(const char* why, int code = 0);
@@ -32,7 +32,8 @@ void awaitLaunch(Communicator& communicator, Span* span);
 void noteLaunched(Communicator& communicator, bool launched);
 
 // Has the marks read now, since the job may reset the device or end. It waits for no device.
-void collectDeviceTimes(const Communicator& communicator);
+// Marks that only the driver can read are then left alone: their context may soon be gone.
+void collectLastDeviceTimes(const Communicator& communicator);
 
 // An abort lets the stream run on, so the marks that follow it show no progress.
 void failUnfinished(const Communicator& communicator);

@@ -293,7 +293,7 @@ int createSubComm(Real real, Comm* comm, int32_t size, uint32_t* members, uint64
 }
 
 int initAll(Real real, uint32_t count, int32_t* devices, Comm* out) {
-    return setUpAll(kHccl, real, count, out, [&] { return real(count, devices, out); });
+    return setUpAll(kHccl, real, count, devices, out, [&] { return real(count, devices, out); });
 }
 
 int destroy(Real real, Comm comm) {

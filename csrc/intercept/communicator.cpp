@@ -83,6 +83,8 @@ void describe(const Communicator& communicator, const char* librarysName) {
 
 bool identify(Communicator& communicator, Real sibling, void* handle) {
     const Library& library = *communicator.library;
+    // NCCL's queries join its threads and can print warnings, so they are kept for need.
+    if (communicator.size > 0 && communicator.index >= 0 && !library.nameQuery) return true;
     int32_t size = 0, index = -1;
     if (ask(sibling, library.sizeQuery, handle, &size) &&
         ask(sibling, library.indexQuery, handle, &index)) {

@@ -21,6 +21,7 @@ struct Communicator {
     bool partial = false;  // some of its members have another key
     bool sibling = false;  // not the first of its members in this process
     bool ready = false;
+    bool brokenDown = false;
     DeviceContext* context = nullptr;  // null without device timing
     Span* awaitingLaunch = nullptr;    // a non-blocking call that still lacks its end mark
     int32_t launchingThread = 0;
@@ -32,7 +33,8 @@ Communicator* newCommunicator(const Library& library, uint64_t key);
 // Writes its "group" event, and the process's rank if need be.
 void describe(const Communicator& communicator, const char* librarysName = "");
 
-// Asks the library for its size and place, and describes it. False if those stay unknown.
+// Asks the library what the set-up's arguments did not say, and describes it. False if its size and
+// place stay unknown.
 bool identify(Communicator& communicator, Real sibling, void* handle);
 
 void remember(void* handle, Communicator* communicator);

@@ -35,7 +35,7 @@ class Wrappers<Trace> {
         for (int copy = 0; copy < kCopies; ++copy) {
             void* wrapper = reinterpret_cast<void*>(kWrappers[copy]);
             void* held = nullptr;
-            if (wrapper == real || held == real) return real;
+            if (wrapper == real) return real;
             if (__atomic_compare_exchange_n(&s_reals[copy], &held, real, false, __ATOMIC_ACQ_REL,
                                             __ATOMIC_ACQUIRE) ||
                 held == real) {

@@ -20,7 +20,7 @@ struct SetUp {
     Communicator* parent;
     Real real;
     void** out;  // null once it has been read: the caller's variable may not last
-    bool timeable;
+    int32_t device;
     void* handle = nullptr;
     uint64_t call = 0;
     SetUp* next = nullptr;
@@ -65,6 +65,14 @@ void announceEnd(const SetUp& setUp, const char* error) {
     pytracer_event("comm_init", json.put('}').str());
 }
 
+// Once only: a watchdog polls a broken communicator many times, and then aborts it.
+void announceBreakdown(Communicator& broken, const char* text, bool aborted) {
+    if (__atomic_exchange_n(&broken.brokenDown, true, __ATOMIC_RELAXED)) return;
+    StackText<256> json;
+    json.add("{\"group\":").number(broken.group).add(",\"text\":").quoted(text);
+    pytracer_event("comm_error", json.add(aborted ? ",\"aborted\":true}" : "}").str());
+}
+
 // A split stores null first, and its handle only when it is done.
 void takeHandle(SetUp& setUp) {
     if (!setUp.out || !*setUp.out) return;
@@ -74,12 +82,9 @@ void takeHandle(SetUp& setUp) {
 }
 
 void finish(SetUp* setUp, int result) {
-    Communicator& made = *setUp->made;
+    const Communicator& made = *setUp->made;
     const char* error = nullptr;
     if (result == 0) {
-        takeHandle(*setUp);
-        const bool known = setUp->handle && identify(made, setUp->real, setUp->handle);
-        __atomic_store_n(&made.ready, known, __ATOMIC_RELEASE);
         pytracer_mark(setUp->call, Mark::Done, 0);
     } else {
         error = result == kAborted ? kAbortedText : made.library->errorText(result);
@@ -89,7 +94,8 @@ void finish(SetUp* setUp, int result) {
     free(setUp);
 }
 
-// Ends the set-ups in progress of which `isOver` says so.
+// Ends the set-ups in progress of which `isOver` says so. Their handles were read late, perhaps
+// from a variable that is gone, so the library is asked nothing until the job itself passes one.
 template <typename IsOver>
 void finishInProgress(int result, IsOver isOver) {
     if (!__atomic_load_n(&g_inProgress, __ATOMIC_ACQUIRE)) return;
@@ -117,7 +123,8 @@ void finishInProgress(int result, IsOver isOver) {
 // With NCCL_COMM_ID set, every unique id is the same, so only the count tells two apart.
 Communicator* communicatorOf(const Library& library, const Plan& plan) {
     const uint64_t identity = mix(plan.identity, plan.size);
-    const uint64_t key = mix(identity, occurrenceOf(mix(identity, plan.index)));
+    const int32_t place = plan.split ? plan.parent->index : plan.index;
+    const uint64_t key = mix(identity, occurrenceOf(mix(mixText(identity, "place"), place)));
     Communicator* made = newCommunicator(library, key);
     if (!made) return nullptr;
     made->size = plan.size > 0 ? plan.size : plan.presumedSize;
@@ -126,9 +133,8 @@ Communicator* communicatorOf(const Library& library, const Plan& plan) {
     made->partial = plan.partial || made->sibling;
     made->aligned = !plan.parent || plan.parent->aligned;
     made->torchGroup = groupOfTorchCall(pytracer_enclosing_call());
-    if (library.driver->load() && !plan.allDevices) {
-        made->device = plan.parent ? plan.parent->device : library.driver->currentDevice();
-    }
+    made->device = plan.parent ? plan.parent->device : plan.device;
+    if (library.driver->load() && made->device < 0) made->device = library.driver->currentDevice();
     if (made->sibling) noteSeveralDevices();
     return made;
 }
@@ -151,7 +157,7 @@ SetUp* beginSetUp(const Library& library, Real real, const Plan& plan) {
     Communicator* made = communicatorOf(library, plan);
     void* memory = made ? malloc(sizeof(SetUp)) : nullptr;
     if (!memory) return nullptr;
-    SetUp* setUp = new (memory) SetUp{made, plan.parent, real, plan.out, !plan.allDevices};
+    SetUp* setUp = new (memory) SetUp{made, plan.parent, real, plan.out, plan.device};
     if (!plan.split) describe(*made);
     Call call;
     call.layer = library.layer;
@@ -171,7 +177,7 @@ int endSetUp(SetUp* setUp, int result) {
     if (!made.library->isFailure(result)) {
         // A child is on its parent's device, whichever is current.
         made.context = setUp->parent ? setUp->parent->context
-                                     : prepareTiming(*made.library->driver, setUp->timeable);
+                                     : prepareTiming(*made.library->driver, setUp->device);
         takeHandle(*setUp);
         if (deferToGroupEnd(setUp)) return result;
     }
@@ -181,7 +187,15 @@ int endSetUp(SetUp* setUp, int result) {
 
 void settleSetUp(SetUp* setUp, int result) {
     pytracer_mark(setUp->call, Mark::Returned, 0);
-    if (result == 0 || setUp->made->library->isFailure(result)) return finish(setUp, result);
+    Communicator& made = *setUp->made;
+    if (made.library->isFailure(result)) return finish(setUp, result);
+    takeHandle(*setUp);
+    // A non-blocking split reports success at once, and only the missing handle shows otherwise.
+    if (result == 0 && !(setUp->out && made.library->inProgress)) {
+        const bool known = setUp->handle && identify(made, setUp->real, setUp->handle);
+        __atomic_store_n(&made.ready, known, __ATOMIC_RELEASE);
+        return finish(setUp, result);
+    }
     forgetAtFork<forgetInProgress>();
     Lock lock(g_mutex);
     setUp->next = g_inProgress;
@@ -192,6 +206,7 @@ void notePolled(const Library& library, void* handle, int state) {
     if (state != 0 && state == library.inProgress) return;
     Communicator* polled = knownCommunicator(handle);
     if (polled) noteLaunched(*polled, state == 0);
+    if (polled && state != 0) announceBreakdown(*polled, library.errorText(state), false);
     finishInProgress(state, [&](const SetUp& setUp) {
         const bool parentShowsIt = polled && setUp.parent == polled && (state != 0 || !setUp.out);
         return setUp.handle == handle || parentShowsIt;
@@ -215,6 +230,11 @@ Communicator* communicatorFor(const Library& library, Real real, void* handle) {
     return known;
 }
 
+void noteAborted(Communicator& communicator) {
+    announceBreakdown(communicator, kAbortedText, true);
+    failUnfinished(communicator);
+}
+
 TearDown::TearDown(const Library& library, void* handle, Ending ending)
     : d_library(library),
       d_handle(handle),
@@ -229,7 +249,7 @@ TearDown::TearDown(const Library& library, void* handle, Ending ending)
     d_call = pytracer_begin(&call);
     const bool aborts = ending == Ending::Abort || ending == Ending::Revoke;
     noteLaunched(*d_communicator, false);
-    if (aborts) failUnfinished(*d_communicator);
+    if (aborts) noteAborted(*d_communicator);
     if (ending == Ending::Finalize) return;
     finishInProgress(aborts ? kAborted : 0, [&](const SetUp& setUp) {
         return setUp.made == d_communicator || setUp.parent == d_communicator;
@@ -238,7 +258,7 @@ TearDown::TearDown(const Library& library, void* handle, Ending ending)
 
 int TearDown::end(int result) {
     if (!d_communicator) return result;
-    collectDeviceTimes(*d_communicator);
+    collectLastDeviceTimes(*d_communicator);
     if (d_library.isFailure(result)) {
         pytracer_fail(d_call, result, d_library.errorText(result));
     } else if (d_ending == Ending::Destroy || d_ending == Ending::Abort) {

@@ -16,7 +16,7 @@ struct Plan {
     const uint32_t* members = nullptr;  // `size` places in the parent
     int32_t presumedSize = 0;           // for a report of a set-up that never ends
     bool partial = false;               // other members will derive another identity
-    bool allDevices = false;            // it need not be on this thread's current device
+    int32_t device = kCurrentDevice;
 };
 
 struct SetUp;
@@ -33,6 +33,9 @@ void notePolled(const Library& library, void* handle, int state);
 
 // The communicator behind a handle that the job is about to use, or null.
 Communicator* communicatorFor(const Library& library, Real real, void* handle);
+
+// The job has told the library to give up the calls in flight.
+void noteAborted(Communicator& communicator);
 
 // The tag of a CommDestroy call.
 enum class Ending { Destroy, Abort, Finalize, Revoke };
@@ -55,16 +58,17 @@ uint64_t uniqueIdentity();
 
 uint64_t mixBytes(uint64_t hash, const void* bytes, size_t size);
 
-// One communicator for each of `count` devices of this process.
+// One communicator for each of `count` devices of this process. Null lists the first `count`.
 template <typename Invoke>
-int setUpAll(const Library& library, Real real, int64_t count, void** handles, Invoke invoke) {
+int setUpAll(const Library& library, Real real, int64_t count, const int32_t* devices,
+             void** handles, Invoke invoke) {
     constexpr int32_t kMostDevices = 256;
     if (!handles || count < 1 || count > kMostDevices) return invoke();
     SetUp* setUps[kMostDevices];
     Plan plan{uniqueIdentity(), static_cast<int32_t>(count)};
-    plan.allDevices = true;
     for (plan.index = 0; plan.index < count; ++plan.index) {
         plan.out = handles + plan.index;
+        plan.device = devices ? devices[plan.index] : plan.index;
         setUps[plan.index] = beginSetUp(library, real, plan);
     }
     const int result = invoke();

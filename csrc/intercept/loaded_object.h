@@ -7,6 +7,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "intercept/fork_delay.h"
+
 namespace pytracer {
 
 struct Import {
@@ -66,6 +68,7 @@ class LoadedObject {
 // no other thread is in here. `visit` must not call dlopen, dlsym or dladdr.
 template <typename Visit>
 void forEachObject(Visit visit) {
+    const ForkDelay noFork;
     dl_iterate_phdr([](dl_phdr_info* info, size_t,
                        void* data) -> int { return (*static_cast<Visit*>(data))(*info); },
                     &visit);

@@ -99,7 +99,9 @@ void Operation::begin(const Shape& shape) {
 
 void Operation::begin(const Call& call, bool holdsPosition) {
     const bool grouped = t_group.depth > 0;
-    const Capture capture = d_communicator ? d_library.driver->capture(d_stream) : Capture::Unknown;
+    // The library never looks at the stream of a call that it drops, so that may be invalid.
+    const bool usesStream = d_communicator && holdsPosition;
+    const Capture capture = usesStream ? d_library.driver->capture(d_stream) : Capture::Unknown;
     d_call = call;
     d_call.layer = d_library.layer;
     d_call.group = d_communicator ? d_communicator->group : kNoGroup;
@@ -111,7 +113,7 @@ void Operation::begin(const Call& call, bool holdsPosition) {
 
     d_holdsPosition = holdsPosition;
     if (!holdsPosition) pytracer_reject(d_id, &d_call);
-    d_timeable = d_id && holdsPosition && capture == Capture::None && d_communicator->context;
+    d_timeable = d_id && capture == Capture::None && d_communicator->context;
     if (!d_timeable) return;
     noteLaunched(*d_communicator, false);
     if (grouped) return;
@@ -150,7 +152,7 @@ GroupEnd::GroupEnd(const Library& library, bool launches)
 void GroupEnd::markStreams() {
     for (uint32_t i = 0; i < d_count; ++i) {
         const Deferred first = d_calls[i];
-        if (!first.timeable) continue;
+        if (!first.timeable || d_library.driver->capture(first.stream) != Capture::None) continue;
         Span* span = openSpan(*first.communicator->context, first.stream, d_count - i);
         d_calls[i].span = span;
         for (Deferred* call = d_calls + i; call < d_calls + d_count; ++call) {

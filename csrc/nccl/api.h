@@ -15,6 +15,7 @@ struct UniqueId {
 constexpr int kInvalidArgument = 4;
 constexpr int kInProgress = 7;
 constexpr int kNoColor = -1;
+constexpr int kShrinkAborts = 1;
 
 }  // namespace pytracer::nccl
 

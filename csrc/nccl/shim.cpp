@@ -127,7 +127,7 @@ int initRankScalable(Real real, Comm* out, int size, int rank, int idCount, Uniq
 }
 
 int initAll(Real real, Comm* out, int count, const int* devices) {
-    return setUpAll(kNccl, real, count, out, [&] { return real(out, count, devices); });
+    return setUpAll(kNccl, real, count, devices, out, [&] { return real(out, count, devices); });
 }
 
 int split(Real real, Comm comm, int color, int key, Comm* out, void* config) {
@@ -163,6 +163,7 @@ SetUp* beginShrink(Real real, Communicator& parent, const int* excluded, int cou
 
 int shrink(Real real, Comm comm, int* excluded, int count, Comm* out, void* config, int flags) {
     Communicator* parent = communicatorFor(kNccl, real, comm);
+    if (parent && (flags & kShrinkAborts)) noteAborted(*parent);
     SetUp* setUp = parent ? beginShrink(real, *parent, excluded, count, out) : nullptr;
     return endSetUp(setUp, real(comm, excluded, count, out, config, flags));
 }

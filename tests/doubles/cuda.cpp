@@ -1,6 +1,8 @@
 // A stand-in libcuda.so.1. It runs the stamp kernel on the host, and aborts on what would ruin a
 // graph capture. It has no function that synchronises, so tracing cannot call one.
+#include <cstdlib>
 #include <cstring>
+#include <vector>
 
 #include "device.h"
 
@@ -25,8 +27,19 @@ namespace {
 constexpr auto kSuccess = CUresult(0), kNotFound = CUresult(500), kUnknown = CUresult(999);
 constexpr int kRelaxed = 2;
 
-int g_context;
+char g_contexts[64];  // one for each device
 thread_local int t_captureMode;
+thread_local std::vector<char*> t_pushed;
+
+char* currentContext() {
+    static const char* const rank = getenv("STAND_IN_RANK");
+    return t_pushed.empty() ? g_contexts + (rank ? atoi(rank) : 0) : t_pushed.back();
+}
+
+struct Module {
+    char* context;
+    const char* image;
+};
 
 CUresult unsafeDuringCapture(const char* name) {
     if (anyStreamIsCapturing() && t_captureMode != kRelaxed) violation(name);
@@ -38,21 +51,38 @@ CUresult unsafeDuringCapture(const char* name) {
 extern "C" {
 
 CUresult cuCtxGetCurrent(CUcontext* context) {
-    *context = reinterpret_cast<CUcontext>(&g_context);
+    *context = reinterpret_cast<CUcontext>(currentContext());
     return kSuccess;
 }
 
 CUresult cuCtxGetDevice(CUdevice* device) {
-    *device = 0;
+    *device = currentContext() - g_contexts;
     return kSuccess;
 }
 
-CUresult cuCtxPushCurrent_v2(CUcontext) {
+CUresult cuDeviceGet(CUdevice* device, int ordinal) {
+    *device = ordinal;
+    return kSuccess;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
+    *context = reinterpret_cast<CUcontext>(g_contexts + device);
+    return kSuccess;
+}
+
+CUresult cuDevicePrimaryCtxRelease_v2(CUdevice) {
+    return kSuccess;
+}
+
+CUresult cuCtxPushCurrent_v2(CUcontext context) {
+    t_pushed.push_back(reinterpret_cast<char*>(context));
     return kSuccess;
 }
 
 CUresult cuCtxPopCurrent_v2(CUcontext* context) {
-    return cuCtxGetCurrent(context);
+    cuCtxGetCurrent(context);
+    t_pushed.pop_back();
+    return kSuccess;
 }
 
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
@@ -71,25 +101,33 @@ CUresult cuMemHostRegister_v2(void*, size_t, unsigned) {
     return unsafeDuringCapture("cuMemHostRegister");
 }
 
+CUresult cuMemHostAlloc(void** memory, size_t bytes, unsigned) {
+    *memory = memset(malloc(bytes), 0xff, bytes);
+    return unsafeDuringCapture("cuMemHostAlloc");
+}
+
 CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr* pointer, void* memory, unsigned) {
     *pointer = reinterpret_cast<CUdeviceptr>(memory);
     return kSuccess;
 }
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
-    *module = static_cast<CUmodule>(const_cast<void*>(image));
+    *module =
+        reinterpret_cast<CUmodule>(new Module{currentContext(), static_cast<const char*>(image)});
     return unsafeDuringCapture("cuModuleLoadData");
 }
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
-    char* found = strstr(reinterpret_cast<char*>(module), name);
-    *function = reinterpret_cast<CUfunction>(found);
-    return found ? kSuccess : kNotFound;
+    *function = reinterpret_cast<CUfunction>(module);
+    return strstr(reinterpret_cast<Module*>(module)->image, name) ? kSuccess : kNotFound;
 }
 
-CUresult cuLaunchKernel(CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
-                        unsigned, CUstream stream, void** parameters, void**) {
+CUresult cuLaunchKernel(CUfunction function, unsigned, unsigned, unsigned, unsigned, unsigned,
+                        unsigned, unsigned, CUstream stream, void** parameters, void**) {
     if (isCapturing(stream)) violation("a stamp was captured, and would replay with old arguments");
+    if (reinterpret_cast<Module*>(function)->context != currentContext()) {
+        violation("a kernel was launched in another device's context");
+    }
     if (fails("cuLaunchKernel")) return kUnknown;
     uint64_t* slot = *static_cast<uint64_t**>(parameters[0]);
     const uint64_t ticket = *static_cast<uint64_t*>(parameters[1]);

@@ -45,7 +45,8 @@ struct Channel {
 };
 
 struct Shared {
-    std::atomic<int> joined;
+    std::atomic<int> size, joined;
+    std::atomic<pid_t> processes[kMostRanks];
     Channel collectives[kMostRanks];
     Channel sends[kMostRanks][kMostRanks];
     Channel receives[kMostRanks][kMostRanks];
@@ -59,7 +60,15 @@ struct Comm {
         shared = static_cast<Shared*>(
             mmap(nullptr, sizeof(Shared), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0));
         close(fd);
-        ++shared->joined;
+        shared->processes[rank] = getpid();
+        int agreed = 0;
+        if (shared->size.compare_exchange_strong(agreed, size) || agreed == size) ++shared->joined;
+    }
+
+    bool hasLostMember() const {
+        return std::any_of(shared->processes, shared->processes + size, [](pid_t process) {
+            return process && access(("/proc/" + std::to_string(process) + "/exe").c_str(), F_OK);
+        });
     }
 
     template <typename Condition>

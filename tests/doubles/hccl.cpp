@@ -10,7 +10,7 @@ using namespace stand_in;
 
 namespace {
 
-constexpr int kSuccess = 0, kBadArgument = 1, kNullPointer = 2, kTimeout = 9;
+constexpr int kSuccess = 0, kBadArgument = 1, kNullPointer = 2, kUnavailable = 7, kTimeout = 9;
 constexpr int kFloat32 = 4, kSum = 0;
 constexpr size_t kRootInfoBytes = 4108, kIdentifierAt = 72, kConfigNameAt = 32;
 
@@ -33,6 +33,7 @@ thread_local std::vector<Transfer> t_transfers;
 int join(HcclComm** out, const std::string& name, int size, int rank, const char* config) {
     if (!out) return kNullPointer;
     if (size < 1 || size > kMostRanks || rank < 0 || rank >= size) return kBadArgument;
+    if (fails("HcclCommInitRootInfo")) return kUnavailable;
     auto* comm = new HcclComm(name, size, rank);
     comm->givenName = config && config[kConfigNameAt] ? config + kConfigNameAt : name;
     if (!comm->awaitMembers()) return kTimeout;

@@ -33,9 +33,9 @@ struct ncclComm : Comm {
 
 namespace {
 
-constexpr auto kSuccess = ncclResult_t(0), kInvalidArgument = ncclResult_t(4),
-               kInvalidUsage = ncclResult_t(5), kRemoteError = ncclResult_t(6),
-               kInProgress = ncclResult_t(7);
+constexpr auto kSuccess = ncclResult_t(0), kSystemError = ncclResult_t(2),
+               kInvalidArgument = ncclResult_t(4), kInvalidUsage = ncclResult_t(5),
+               kRemoteError = ncclResult_t(6), kInProgress = ncclResult_t(7);
 constexpr int kFloat32 = 7, kSum = 0;
 constexpr uint64_t kBytes[] = {1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1};
 
@@ -98,6 +98,7 @@ ncclResult_t setUp(ncclComm_t polled, std::function<bool()> work) {
 ncclResult_t join(ncclComm_t* out, const std::string& name, int size, int rank,
                   const ncclConfig_t* config) {
     if (!out || size < 1 || size > kMostRanks || rank < 0 || rank >= size) return kInvalidArgument;
+    if (fails("ncclCommInitRank")) return kSystemError;
     ncclComm_t comm = *out = new ncclComm(name, size, rank);
     comm->blocking = !config || config->blocking != 0;
     return setUp(comm, [comm] { return comm->awaitMembers(); });
@@ -161,10 +162,11 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* newc
     if (!comm) return kInvalidArgument;
     *newcomm = nullptr;
     const std::string name = comm->name + "-split" + std::to_string(++comm->children);
-    return setUp(comm, [=] {
-        *newcomm = meetToSplit(comm, name, color, key);
+    const ncclResult_t result = setUp(comm, [=] {
+        __atomic_store_n(newcomm, meetToSplit(comm, name, color, key), __ATOMIC_RELEASE);
         return true;
     });
+    return result == kInProgress ? kSuccess : result;  // as NCCL does
 }
 
 ncclResult_t ncclCommCount(const ncclComm_t comm, int* count) {
@@ -181,7 +183,7 @@ ncclResult_t ncclCommUserRank(const ncclComm_t comm, int* rank) {
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* asyncError) {
     if (!comm) return kInvalidArgument;
-    *asyncError = ncclResult_t(comm->state.load());
+    *asyncError = comm->hasLostMember() ? kRemoteError : ncclResult_t(comm->state.load());
     return kSuccess;
 }
 
@@ -272,7 +274,8 @@ ncclResult_t ncclCommInitRankScalable(ncclComm_t* newcomm, int nranks, int myran
 }
 
 ncclResult_t ncclCommShrink(ncclComm_t comm, int* excludeRanksList, int excludeRanksCount,
-                            ncclComm_t* newcomm, ncclConfig_t* config, int) {
+                            ncclComm_t* newcomm, ncclConfig_t* config, int shrinkFlags) {
+    if (shrinkFlags) comm->aborted = true;
     int* end = excludeRanksList + excludeRanksCount;
     std::sort(excludeRanksList, end);
     const int below = std::lower_bound(excludeRanksList, end, comm->rank) - excludeRanksList;

@@ -53,7 +53,7 @@ class Library:
 
 
 class Nccl(Library):
-    prefix, float32 = "nccl", 7
+    prefix, float32, init_name = "nccl", 7, "ncclCommInitRank"
 
     def __init__(self):
         super().__init__("libnccl.so.2")
@@ -78,7 +78,7 @@ class Nccl(Library):
 
 
 class Hccl(Library):
-    prefix, float32 = "Hccl", 4
+    prefix, float32, init_name = "Hccl", 4, "HcclCommInitRootInfo"
 
     def __init__(self):
         super().__init__("libhccl.so")
