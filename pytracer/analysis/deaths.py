@@ -5,16 +5,18 @@ from __future__ import annotations
 import re
 import signal
 
+from pytracer.analysis.communicator_set_ups import unfinished_set_ups
 from pytracer.analysis.failures import Failure, classify
 from pytracer.analysis.job import Job
 from pytracer.analysis.state import SECOND, RankState
-from pytracer.trace.process import Ending
+from pytracer.trace.process import Ending, Event
 
 _ASKED_TO_STOP = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 _STOP_EXCEPTION = re.compile(r"^(KeyboardInterrupt|SignalException)|got signal: (1|2|15)\b")
 _VANISHED = -1
 _TOGETHER_NS = 2 * SECOND
 _CLEARLY_EARLIER_NS = SECOND
+_SHORTEST_TIMEOUT_NS = 3 * SECOND
 
 
 def first_deaths(job: Job) -> list[tuple[RankState, Ending]]:
@@ -30,8 +32,9 @@ def first_deaths(job: Job) -> list[tuple[RankState, Ending]]:
     timeouts = [
         _failed_ns(state) for state in job.ranks.values() if failure_of(state) is Failure.TIMEOUT
     ]
+    timeouts += [ending.time_ns for state, ending in dead if _gave_up_waiting(job, state)]
     first_timeout = min(filter(None, timeouts), default=2**63)
-    own = [(s, e) for s, e in dead if not _is_victim(s, e) and e.time_ns <= first_timeout]
+    own = [(s, e) for s, e in dead if not _is_victim(job, s) and e.time_ns <= first_timeout]
     if not own:
         return []
     own = [(s, e) for s, e in own if e.time_ns <= own[0][1].time_ns + _CLEARLY_EARLIER_NS]
@@ -50,6 +53,7 @@ def failure_of(state: RankState) -> Failure | None:
     ending = state.process.ending
     failed_phases = (e for e in state.process.named("phase") if e.data.get("state") == "failed")
     texts = [ending.text if ending else "", *(str(e.data.get("text", "")) for e in failed_phases)]
+    texts += [str(e.data.get("text", "")) for e in _breakdowns(state) if not e.data.get("aborted")]
     return next((f for f in map(classify, texts) if f is not Failure.OTHER), None)
 
 
@@ -85,12 +89,38 @@ def _failed_ns(state: RankState) -> int:
     return state.failed_ns or (state.process.ending.time_ns if state.process.ending else 0)
 
 
-def _is_victim(state: RankState, ending: Ending) -> bool:
+def _is_victim(job: Job, state: RankState) -> bool:
     if failure_of(state) is not None:
         return True
-    # torch's watchdog aborts a rank whose collective has timed out.
-    gave_up = ending.signal == signal.SIGABRT and ending.how == "signal"
-    return gave_up and any(wait.is_long for wait in state.holding_waits)
+    failed_set_up = any(set_up.error for set_up in unfinished_set_ups(state))
+    return failed_set_up or _gave_up_waiting(job, state)
+
+
+def _gave_up_waiting(job: Job, state: RankState) -> bool:
+    if not ended_by_watchdog(state):
+        return False
+    if any(wait.is_long for wait in state.holding_waits):
+        return True
+    # Without device times the wait is not on record. It is no less likely than a crash.
+    silent = state.idle_ns >= _SHORTEST_TIMEOUT_NS and state.is_long(state.idle_ns)
+    return silent and state.completion_unknown and state.rank not in job.wait_graph.roots
+
+
+def ended_by_watchdog(state: RankState) -> bool:
+    """Whether it ended as a timeout would end it: by SIGABRT, or after aborting a communicator."""
+    ending = state.process.ending
+    if ending is None or ending.clean:
+        return False
+    if ending.how == "exit":
+        return any(event.data.get("aborted") for event in _breakdowns(state))
+    return ending.how == "signal" and ending.signal == signal.SIGABRT
+
+
+def _breakdowns(state: RankState) -> list[Event]:
+    """Of NCCL communicators. A rank that made a new one has got over the earlier ones."""
+    events = state.process.named("comm_error")
+    made = state.process.last("comm_init") if events else None
+    return [event for event in events if made is None or event.time_ns >= made.time_ns]
 
 
 def _is_sweep(job: Job, first: list[tuple[RankState, Ending]]) -> bool:

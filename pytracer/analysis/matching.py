@@ -5,13 +5,22 @@ from __future__ import annotations
 import numpy as np
 
 from pytracer.trace.calls import Call, Calls, Column
-from pytracer.trace.vocabulary import NO_PEER, UNKNOWN_COUNT, Dtype, Op, ReduceOp
+from pytracer.trace.vocabulary import (
+    DTYPE_BYTES,
+    NO_PEER,
+    UNKNOWN_COUNT,
+    Dtype,
+    Layer,
+    Op,
+    ReduceOp,
+)
 
 # The count that is the same on every rank. Gather and scatter hold the whole only on the root,
 # and all_to_all agrees only pair by pair.
 _BY_INPUT = (Op.ALL_REDUCE, Op.BROADCAST, Op.REDUCE, Op.REDUCE_SCATTER, Op.GATHER)
 _BY_OUTPUT = (Op.ALL_GATHER, Op.SCATTER)
 _WITH_SHARES = (Op.ALL_GATHER, Op.REDUCE_SCATTER)
+_BYTES_TO_NCCL = (Op.ALL_GATHER, Op.BROADCAST)  # it only copies these, so their types may differ
 
 _USES_INPUT = np.array([op in _BY_INPUT for op in Op], np.int64)
 _USES_OUTPUT = np.array([op in _BY_OUTPUT for op in Op], np.int64)
@@ -27,6 +36,10 @@ def signatures(calls: Calls) -> Column:
     op = calls["op"].astype(np.intp)
     count = calls["count_in"] * _USES_INPUT[op] + calls["count_out"] * _USES_OUTPUT[op]
     codes = (op << 16) | (calls["dtype"].astype(np.intp) << 8) | calls["reduce_op"]
+    if calls["layer"].any():
+        as_bytes = (calls["layer"] == Layer.NCCL) & np.isin(op, _BYTES_TO_NCCL)
+        count = np.where(as_bytes, count * np.array(DTYPE_BYTES)[calls["dtype"]], count)
+        codes = np.where(as_bytes, op << 16, codes)
     result = count * _ODD[0] + (codes | calls["peer"].astype(np.int64) << 32) * _ODD[1]
     result += calls["label"] * _ODD[2]
     if calls.splits is not None:

@@ -60,6 +60,7 @@ def _compare(group: GroupState, send: _Side, recv: _Side) -> None:
     sent, room = send.sizes[sends], recv.sizes[recvs]
     known = (send.dtypes[sends] > 0) & (recv.dtypes[recvs] > 0)
     retyped = known & (send.dtypes[sends] != recv.dtypes[recvs])
+    retyped &= group.group.layer != "nccl"  # it only copies bytes
     for roomier, wrong in ((False, retyped | known & (sent > room)), (True, known & (sent < room))):
         if wrong.any():
             first = np.flatnonzero(wrong)[np.argmin(send.ids[sends][wrong])]

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from pytracer.analysis.failures import Failure, classify
-from pytracer.analysis.state import GroupState, RankState, Wait
+from pytracer.analysis.state import SECOND, GroupState, RankState, Wait
 from pytracer.trace.calls import Call, Calls, Column
 from pytracer.trace.trace import with_device_times
 from pytracer.trace.vocabulary import Flag, Op
@@ -47,7 +47,20 @@ class Progress:
         self._timed, self._captured = flagged(Flag.DEVICE_TIMED), flagged(Flag.CAPTURED)
         self._device_began, ended = with_device_times(calls)
         self.done_ns = np.where(self._timed & (calls["error"] == 0), ended, self.done_ns)
+        unfinished = self._timed & (self.done_ns == 0)
+        if unfinished.any():
+            queued_ns = calls["issued_ns"][unfinished][0]
+            if self._marks_went_unread(max(queued_ns, self._device_began.max(), ended.max())):
+                self._timed &= ~unfinished
         self._watched = self._watched | self._timed
+
+    def _marks_went_unread(self, moved_ns: int) -> bool:
+        """A thread of the rank reads them, and it is stopped or killed together with the rest."""
+        process = self._state.process
+        if (snapshot := process.last("snapshot")) and snapshot.data.get("state") == "stopped":
+            return snapshot.time_ns > moved_ns
+        ending = process.ending
+        return ending is not None and ending.time_ns - moved_ns < SECOND
 
     def _stop_at_first_failure(self) -> None:
         """What a rank does after a collective has failed for good is only clean-up."""
@@ -92,9 +105,18 @@ class Progress:
         inside &= self._state.process.header.origin == "trace"
         pending = np.flatnonzero((open_ & (self._watched | inside)) | (self.failed & self.rows))
         held = pending[inside[pending] | (calls["wait_began_ns"][pending] > 0)]
-        chosen = sorted({*pending[:_MOST_WAITS].tolist(), *held[-_MOST_WAITS:].tolist()})
+        kept = (pending[:_MOST_WAITS], held[-_MOST_WAITS:], self._oldest_of_each_queue(pending))
+        chosen = np.unique(np.concatenate(kept)).tolist()
         found = ((row, groups.get(int(calls["group"][row]))) for row in chosen)
         return [self._wait(row, group, bool(inside[row])) for row, group in found if group]
+
+    def _oldest_of_each_queue(self, pending: Column) -> Column:
+        """A host can be hundreds of calls ahead of its device, in any number of groups."""
+        calls, timed = self._calls, pending[self._timed[pending]]
+        peers = (calls["peer"][timed] + 1) * 2 + (calls["op"][timed] == Op.SEND)
+        channels = np.where(calls["op"][timed] >= Op.SEND, peers, 0)
+        queues = calls["group"][timed].astype(np.int64) << 32 | channels
+        return np.sort(timed[np.unique(queues, return_index=True)[1]])[: 2 * _MOST_WAITS]
 
     def _wait(self, row: int, group: GroupState, inside: bool) -> Wait:
         state, call = self._state, self._calls.row(row)
@@ -105,22 +127,28 @@ class Progress:
         traced = state.process.header.origin == "trace"
         until = call.done_ns or state.until_ns
         waited = max(0, until - call.issued_ns) if call.issued_ns and until else 0
+        if on_device:  # time in the queue of a device that was getting on is no wait
+            moved_ns = call.device_began_ns or int(self.done_ns[:row].max(initial=0))
+            waited = min(waited, max(0, until - moved_ns))
         in_wait = call.wait_began_ns > 0 and (call.wait_ended_ns == 0 or failure is not None)
         if in_wait and call.wait_ended_ns == 0 and not on_device:
             waited = max(0, until - call.wait_began_ns)
         if failure is None and self._thread_went_on(call):
             inside = in_wait = False  # the record of its end was lost
         blocked = inside or in_wait or self._backward_waits(row, call) or not traced
+        # destroy_process_group waits for the device too, so only an exit shows that it was free.
+        exited = state.process.ending is not None and state.process.ending.clean
         return Wait(
             state.rank,
             group,
             call,
-            blocked=blocked or failure is not None or (on_device and not state.left_cleanly),
+            blocked=blocked or failure is not None or (on_device and not exited),
             presumed=False,
             waited_ns=waited,
             is_long=not traced or failure is Failure.TIMEOUT or state.is_long(waited),
             failure=failure,
             started=not on_device or call.device_began_ns > 0,
+            on_device=on_device,
         )
 
     def _thread_went_on(self, call: Call) -> bool:

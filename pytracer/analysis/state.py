@@ -113,6 +113,7 @@ class Wait:
     is_long: bool  # longer than this rank's waits usually are, or timed out
     failure: Failure | None = None
     started: bool = True  # False while the device has not reached it
+    on_device: bool = False  # the device's own marks show that it has not finished
 
 
 @dataclass(eq=False)

@@ -9,6 +9,7 @@ from functools import cached_property
 from pytracer.analysis.failures import Failure
 from pytracer.analysis.presumed import counterpart
 from pytracer.analysis.state import SECOND, GroupState, Member, RankState, Wait
+from pytracer.trace.calls import Call
 from pytracer.trace.vocabulary import NO_PEER
 
 
@@ -58,7 +59,8 @@ class Blockage:
 
     @property
     def fully_seen(self) -> bool:
-        return not self.unknown and (self.is_message or self.group.all_seen)
+        peer_known = self.is_message and self.waits[0].call.peer != NO_PEER
+        return not self.unknown and (peer_known or self.group.all_seen)
 
 
 class WaitGraph:
@@ -165,7 +167,7 @@ class WaitGraph:
             if member is None:
                 (blockage.absent if self._never_joined(rank) else blockage.unknown).append(rank)
             elif self._has_issued(member, wait):
-                if any(w.group is group and not w.started for w in self._ranks[rank].waits):
+                if self._device_is_behind(member, wait):
                     blockage.unstarted.append(rank)
             elif group.group.aligned and self._is_known_absent(member, wait):
                 blockage.absent.append(rank)
@@ -175,6 +177,21 @@ class WaitGraph:
         blockage.late = self._latecomers(blockage)
         blockage.absent += blockage.late
         return blockage
+
+    def _device_is_behind(self, member: Member, wait: Wait) -> bool:
+        """Whether it has yet to start its part in the call that `wait` is in."""
+        call, index = wait.call, wait.group.members[wait.rank].index
+
+        def is_in_same_queue(own: Call) -> bool:
+            if call.op.is_point_to_point:
+                return (own.op, own.peer) == (counterpart(call.op), index)
+            return not own.op.is_point_to_point
+
+        return any(
+            own.call.seq <= call.seq and not own.started
+            for own in self._ranks[member.rank].waits
+            if own.group is wait.group and is_in_same_queue(own.call)
+        )
 
     def _never_joined(self, rank: int) -> bool:
         """It is still making its groups, so it has no record of this one."""

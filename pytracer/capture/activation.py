@@ -22,7 +22,7 @@ def start(dir: str | os.PathLike[str] | None = None) -> None:
     if os.environ.get("PYTRACER_DISABLE", "") not in ("", "0"):
         return
     try:
-        from pytracer.capture import native
+        from pytracer.capture import frame_layout, native
 
         library = native.library()
         if "PYTRACER_SPOOL" not in os.environ and not library.pytracer_recording():
@@ -34,6 +34,7 @@ def start(dir: str | os.PathLike[str] | None = None) -> None:
             _switched_on_twice = True
             note_second_activation()
         native.trace_libraries()
+        frame_layout.enable_call_sites()
         start_preloaded()
     except Exception as error:
         print(f"pytracer: cannot start, so this job is not traced: {error}", file=sys.stderr)
@@ -49,6 +50,7 @@ def start_preloaded() -> None:
         os.environ["PYTRACER_DIR"] = os.path.abspath(os.environ["PYTRACER_DIR"])
     process_start.prepare()
     when_imported("torch", _attach_to_torch)
+    when_imported("ctypes", _name_call_sites)
 
 
 def note_second_activation() -> None:
@@ -61,6 +63,14 @@ def note_second_activation() -> None:
 
 def is_active() -> bool:
     return _watching
+
+
+def _name_call_sites(ctypes: object) -> None:
+    """For programs that call NCCL or HCCL without torch. Not while we are importing ctypes."""
+    if not {"pytracer.capture.native", "pytracer.capture.frame_layout"} & sys.modules.keys():
+        from pytracer.capture.frame_layout import enable_call_sites
+
+        enable_call_sites()
 
 
 def _attach_to_torch(torch: object) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pytracer.trace.calls import Calls, Column
+from pytracer.trace.communicators import name_members
 from pytracer.trace.process import Process
 from pytracer.trace.vocabulary import DTYPE_BYTES, Flag, Op
 
@@ -28,7 +29,9 @@ class Trace:
         """The best source for each rank, in rank order: a trace, else a dump, a snapshot, a log."""
         preference = ("log", "snapshot", "dump", "trace")
         ordered = sorted(self.processes, key=lambda p: preference.index(p.header.origin))
-        return dict(sorted({p.rank: p for p in ordered if p.rank is not None}.items()))
+        ranks = dict(sorted({p.rank: p for p in ordered if p.rank is not None}.items()))
+        name_members(ranks, self.world_size)
+        return ranks
 
     @cached_property
     def world_size(self) -> int:

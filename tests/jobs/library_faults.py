@@ -1,8 +1,10 @@
 """Jobs on the stand-in libraries: library_faults.py nccl|hccl SCENARIO [RANK AT FAULT]"""
 
 import ctypes
+import os
 import signal
 import sys
+import time
 
 from library_binding import RANK, WORLD_SIZE, load
 
@@ -78,6 +80,18 @@ def all_receive_first():
     library.send(comm, (RANK + 1) % WORLD_SIZE)
 
 
+def all_await_a_message():
+    comm = warmed_up()
+    library.recv(comm, (RANK - 1) % WORLD_SIZE)
+
+
+def stopped():
+    comm = warmed_up()
+    if AT_FAULT:
+        os.kill(os.getpid(), signal.SIGSTOP)
+    queue_ahead(comm)
+
+
 def never_enters_init():
     if AT_FAULT:
         signal.pause()
@@ -92,6 +106,93 @@ def never_enters_subset():
     signal.pause()
 
 
+def other_size_in_init():
+    library.init(size=WORLD_SIZE + AT_FAULT)
+
+
+def crossed_inits():
+    for name in ("second", "first") if AT_FAULT else ("first", "second"):
+        library.init(name)
+
+
+def skips_second_init():
+    comm = warmed_up()
+    if not AT_FAULT:
+        library.init("second")
+    library.all_reduce(comm)
+
+
+def exits_early():
+    comm = warmed_up()
+    if not AT_FAULT:
+        queue_ahead(comm)
+
+
+def crashes():
+    comm = warmed_up()
+    if AT_FAULT:
+        os.kill(os.getpid(), signal.SIGSEGV)
+    queue_ahead(comm)
+
+
+def stuck_before_send():
+    comm = warmed_up()
+    if AT_FAULT:
+        library.kernel(-1)
+    for _ in range(40):
+        (library.recv if RANK % 2 else library.send)(comm, RANK ^ 1)
+
+
+def stuck_behind_many():
+    """The second communicator's call lies behind more calls than the analyser keeps."""
+    pair, world = library.init(f"pair{RANK // 2}", 2, RANK % 2), library.init()
+    if AT_FAULT:
+        library.kernel(-1)
+    queue_ahead(pair, 50)
+    library.all_reduce(world)
+
+
+def stuck_everywhere():
+    comm = warmed_up()
+    library.kernel(-1)
+    queue_ahead(comm)
+
+
+def aborts():
+    """As a watchdog does. The stream then runs on, through the marks behind the stuck call."""
+    comm = warmed_up()
+    if AT_FAULT:
+        signal.pause()
+    library.all_reduce(comm)
+    time.sleep(2.5)
+    library.lib.ncclCommAbort(comm)
+    library.synchronize()
+    sys.exit(1)
+
+
+def watchdog_ends_it():
+    stuck_kernel()
+    time.sleep(5 if RANK == 0 else 600)
+    os.abort()
+
+
+def peers_notice_a_kill():
+    comm, state = warmed_up(), ctypes.c_int()
+    if AT_FAULT:
+        time.sleep(0.2)
+        os.kill(os.getpid(), signal.SIGKILL)
+    while state.value == 0:
+        time.sleep(0.01)
+        library.lib.ncclCommGetAsyncError(comm, ctypes.byref(state))
+    os.abort()
+
+
+def init_fails():
+    if AT_FAULT:
+        os.environ["STAND_IN_FAIL"] = f"{library.init_name}:0"
+    library.init()
+
+
 def captured():
     comm = warmed_up()
     library.capture(True)
@@ -103,21 +204,10 @@ def captured():
     library.capture(False)
     library.all_reduce(comm)
     library.synchronize()
+    library.capture(True)
+    library.all_reduce(comm)
+    library.capture(False)
     signal.pause()
-
-
-def many_devices():
-    comms = library.init_all(3)
-    streams = [library.new_stream() for _ in comms]
-    library.group("Start")
-    for place, comm in enumerate(comms):
-        library.stream = streams[place]
-        library.all_reduce(comm)
-        library.send(comm, (place + 1) % 3, count=place + 1)
-        library.recv(comm, (place - 1) % 3, count=(place - 1) % 3 + 1)
-    library.group("End")
-    for library.stream in streams:
-        library.synchronize()
 
 
 globals()[sys.argv[2]]()

@@ -9,9 +9,12 @@ import pytracer
 from pytracer.installation import library_path
 from support.processes import run
 from support.stand_ins import (
+    ACTIVATIONS,
+    PLUG_IN,
     build_library,
     c_program,
     compile_,
+    in_python,
     stand_in_environment,
     stand_ins,
 )
@@ -22,9 +25,6 @@ CALLS = [
     ("hccl", 1, "all_reduce", 28),
     ("hccl", 2, "barrier", 0),
 ]
-PLUG_IN = ("-shared", "-fPIC")
-START = "import pytracer.auto"
-ACTIVATIONS = ["preload", "import before loading", "import after loading"]
 
 
 def traced_calls(command, directory, preload):
@@ -34,13 +34,6 @@ def traced_calls(command, directory, preload):
     assert (result.returncode, result.stderr) == (0, "")
     table = pytracer.load(directory / "traces").collectives.select(["layer", "seq", "op", "bytes"])
     return [tuple(row.values()) for row in table.to_pylist()]
-
-
-def in_python(activation, load, use):
-    """The command, and what to preload."""
-    before, after = (START * (activation == own) for own in ACTIVATIONS[1:])
-    script = "\n".join(["import ctypes, os", before, load, after, use])
-    return [sys.executable, "-c", script], library_path() if activation == "preload" else ""
 
 
 @pytest.mark.parametrize(
@@ -148,6 +141,14 @@ def test_unrelated_look_ups_and_absent_functions_are_as_before(tmp_path, look_up
     assert "nccl ncclAlltoAll: nowhere" in untraced
     assert f"next own_function: {look_ups.parent}/libneighbour.so" in untraced
     assert answers(activation) == untraced
+
+
+def test_a_child_forked_during_a_look_up_does_not_hang(tmp_path):
+    program = c_program("forks_during_look_ups", tmp_path / "program")
+
+    result = run([program], {"LD_PRELOAD": library_path()}, cwd=tmp_path)
+
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 def test_a_process_that_never_communicates_starts_nothing(tmp_path):

@@ -4,6 +4,8 @@ import sys
 
 from support.environments import cached, pip_install, with_packages
 
+WITHOUT_GPU = {"CUDA_VISIBLE_DEVICES": "", "NCCL_SOCKET_IFNAME": "lo", "NCCL_RAS_ENABLE": 0}
+
 
 def _unpacked(name, requirement, *options):
     def make(directory):

@@ -4,6 +4,7 @@ import contextlib
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytracer
@@ -19,6 +20,9 @@ FILE_NAMES = {
     "cuda": "libcuda.so.1",
     "acl": "libascendcl.so",
 }
+PLUG_IN = ("-shared", "-fPIC")
+ACTIVATIONS = ["preload", "import before loading", "import after loading"]
+TIMED = {"PYTRACER_DEVICE_TIMING": 1}
 DRIVERS = {"nccl": "cuda", "hccl": "acl"}
 
 
@@ -69,6 +73,13 @@ def stand_in_environment(scratch):
     return {"LD_LIBRARY_PATH": stand_ins(), "STAND_IN_DIR": scratch}
 
 
+def in_python(activation, load, use):
+    """The command, and what to preload."""
+    before, after = ("import pytracer.auto" * (activation == own) for own in ACTIVATIONS[1:])
+    script = "\n".join(["import ctypes, os", before, load, after, use])
+    return [sys.executable, "-c", script], library_path() if activation == "preload" else ""
+
+
 def library_job(library, scenario, *arguments):
     return [sys.executable, JOBS / "library_faults.py", library, scenario, *arguments]
 
@@ -88,7 +99,9 @@ def library_ranks(command, traces, ranks=4, env=None, preload=True):
             **(env or {}),
         }
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        with started(["sh", "-c", f"{spawn}; {gather}", "sh", *command], settings, **pipes) as job:
+        with started(
+            ["bash", "-c", f"{spawn}; {gather}", "sh", *command], settings, **pipes
+        ) as job:
             yield job
 
 
@@ -107,11 +120,14 @@ def report_when(traces, condition):
 
     def look():
         with contextlib.suppress(PytracerError):
+            time.sleep(0.2)  # each look costs CPU that the job needs
             last[0] = pytracer.analyze(traces)
             return condition(last[0])
 
     try:
-        wait_until(look, timeout=60, what="the verdict")
+        wait_until(
+            look, timeout=int(__import__("os").environ.get("SHIMS_WAIT", 60)), what="the verdict"
+        )
     except AssertionError:
         raise AssertionError(f"the verdict stayed:\n{last[0]}") from None
     assert not any(finding.internal_error for finding in last[0].findings), last[0]

@@ -26,13 +26,16 @@ def detect(job: Job) -> Iterator[Finding]:
     everyone = first.is_message or len(first.waiters) == first.group.size
     outcome = "none finished it" if everyone else f"{name_ranks(first.waiters)} did not finish it"
     entered = "both sides" if first.is_message else f"all {first.group.size} ranks"
+    on_devices = everyone and all(wait.on_device for wait in first.waits)
+    if on_devices and not first.is_message:
+        outcome = "it started on every device and finished on none"
     yield Finding(
         Kind.STUCK_COLLECTIVE,
         "proven" if first.timed_out and everyone else "likely",
         sentence(f"{entered} entered {position_of(job, first)} alike, and {outcome}."),
         group=first.group.ref,
         seq=first.seq or None,
-        evidence=(*describe_chain(job, chain), *_errors(job, first)),
+        evidence=(*describe_chain(job, chain), *_device_progress(first), *_errors(job, first)),
         next_steps=(
             "The calls agree, so look below them: a stopped process, a link, a firewall, a device.",
             "While it hangs, run pytracer snapshot on each host. For NCCL, set NCCL_DEBUG=INFO.",
@@ -50,6 +53,17 @@ def _clash(blockage: Blockage) -> str:
     calls = ((wait.rank, f"{wait.call.op} {describe_data(wait.call)}") for wait in (first, other))
     sides = " and ".join(f"rank {rank} is in {call.strip()}" for rank, call in calls)
     return f"The job hung at #{blockage.seq} of {describe_group(blockage.group)}, where {sides}."
+
+
+def _device_progress(blockage: Blockage) -> Iterator[str]:
+    if blockage.is_message or not any(wait.on_device for wait in blockage.waits):
+        return
+    members = blockage.group.members.values()
+    if (queued := max(member.issued for member in members)) > blockage.seq:
+        yield f"It is the oldest unfinished call. The hosts have queued up to #{queued}."
+    waiters = set(blockage.waiters)
+    if untimed := [m.rank for m in members if m.rank not in waiters and m.finished < blockage.seq]:
+        yield f"Whether it finished on {name_ranks(untimed)} is not on record."
 
 
 def _errors(job: Job, blockage: Blockage) -> Iterator[str]:

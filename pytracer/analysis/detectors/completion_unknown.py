@@ -1,0 +1,54 @@
+"""Without device times, a job whose hosts have all gone quiet may be idle or stuck."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pytracer.analysis.deaths import ended_by_watchdog
+from pytracer.analysis.describe import describe_origin, describe_position, duration, sentence, verb
+from pytracer.analysis.finding import Finding, Kind
+from pytracer.analysis.job import Job
+from pytracer.analysis.state import RankState
+from pytracer.analysis.stills import Stills
+from pytracer.ranges import name_ranks
+from pytracer.trace.vocabulary import Flag
+
+_TIME_THE_DEVICE = "Run again with PYTRACER_DEVICE_TIMING=1. It names a call that is stuck."
+_LOOK_AT_STACKS = "Run pytracer snapshot on each host to see where the ranks are."
+
+
+def detect(job: Job) -> Iterator[Finding]:
+    traced = (state for state in job.ranks.values() if state.process.header.origin == "trace")
+    present = [state for state in traced if not state.left_cleanly]
+    if job.wait_graph.stalled or not all(state.is_long(state.idle_ns) for state in present):
+        return
+    unknown = [state for state in present if state.completion_unknown and _on_accelerator(state)]
+    if not unknown:
+        return
+    first, ranks = unknown[0], [state.rank for state in unknown]
+    call = job.last_call(first.process)
+    group = call and job.group_of(first.rank, call)
+    stills, evidence = Stills(job), []
+    if call and group:
+        evidence.append(f"Rank {first.rank} last queued {describe_position(group, call)}.")
+        if origin := describe_origin(first.process, call):
+            evidence.append(f"  at {origin}")
+    if aborted := [state.rank for state in present if ended_by_watchdog(state)]:
+        evidence.append(sentence(f"{name_ranks(aborted)} then aborted, as after a timeout."))
+    if any(state.flags_seen & Flag.CAPTURED.value for state in unknown):
+        evidence.append("Calls were captured in graphs, whose replays leave no record.")
+    timed = any(state.flags_seen & Flag.DEVICE_TIMED.value for state in unknown)
+    yield Finding(
+        Kind.INCONCLUSIVE,
+        "possible",
+        f"The calls on record agree, and {verb(ranks, 'has', 'have')} made none for "
+        f"{duration(min(state.idle_ns for state in unknown))}. Whether the last ones finished on "
+        "the device is not on record.",
+        evidence=tuple(evidence),
+        table=stills.table(stills.snapshots),
+        next_steps=(_LOOK_AT_STACKS if timed else _TIME_THE_DEVICE,),
+    )
+
+
+def _on_accelerator(state: RankState) -> bool:
+    return any(group.backend in ("nccl", "hccl") for group in state.process.groups.values())
