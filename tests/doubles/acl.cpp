@@ -1,4 +1,6 @@
 // A stand-in libascendcl.so: devices, contexts and events.
+#include <unistd.h>
+
 #include <atomic>
 #include <memory>
 
@@ -13,8 +15,10 @@ constexpr uint32_t kPooled = 0x1, kTimeLine = 0x8;
 
 struct EventState {
     uint32_t flags;
-    std::atomic<int> pending{0};
+    std::atomic<int> recorded{0}, reached{0};
     std::atomic<uint64_t> reachedNs{0};
+
+    bool isPending() const { return reached < recorded; }
 };
 
 // A stream may still hold an event that has been destroyed.
@@ -66,22 +70,29 @@ int aclrtRecordEvent(Event* event, void* stream) {
     if ((*event)->flags == (kPooled | kTimeLine)) violation("a pooled event can block its caller");
     if (!t_context) return kNoContext;
     if (fails("aclrtRecordEvent")) return kInternal;
-    ++(*event)->pending;
+    ++(*event)->recorded;
     enqueue(stream, [state = *event] {
         state->reachedNs = deviceClockNs();
-        --state->pending;
+        ++state->reached;
+    });
+    return kSuccess;
+}
+
+int aclrtStreamWaitEvent(void* stream, Event* event) {
+    enqueue(stream, [state = *event, wanted = (*event)->recorded.load()] {
+        while (state->reached < wanted) usleep(1000);
     });
     return kSuccess;
 }
 
 int aclrtQueryEventStatus(Event* event, int* status) {
-    *status = (*event)->pending == 0;
+    *status = !(*event)->isPending();
     return fails("aclrtQueryEventStatus") ? kInternal : kSuccess;
 }
 
 int aclrtEventElapsedTime(float* milliseconds, Event* start, Event* end) {
     for (const Event& event : {*start, *end}) {
-        if (event->pending || !(event->flags & kTimeLine)) return kNotComplete;
+        if (event->isPending() || !(event->flags & kTimeLine)) return kNotComplete;
     }
     *milliseconds = ((*end)->reachedNs - (*start)->reachedNs) / 1e6;
     return kSuccess;

@@ -14,7 +14,7 @@ class UniqueId(ctypes.Structure):
 
 class Library:
     def __init__(self, file):
-        self.lib = ctypes.CDLL(file)
+        self.lib = ctypes.CDLL(os.path.join(os.environ.get("STAND_IN_LIBRARIES", ""), file))
         self.lib.stand_in_stream.restype = c_void_p
         self.stream = self.new_stream()
 

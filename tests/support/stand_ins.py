@@ -114,7 +114,7 @@ def run_library_ranks(command, traces, status=0, **options):
     return output
 
 
-def report_when(traces, condition):
+def report_when(traces, condition, timeout=60):
     """Analyses a running job until `condition(report)` holds."""
     last = [None]
 
@@ -125,9 +125,7 @@ def report_when(traces, condition):
             return condition(last[0])
 
     try:
-        wait_until(
-            look, timeout=int(__import__("os").environ.get("SHIMS_WAIT", 60)), what="the verdict"
-        )
+        wait_until(look, timeout=60, what="the verdict")
     except AssertionError:
         raise AssertionError(f"the verdict stayed:\n{last[0]}") from None
     assert not any(finding.internal_error for finding in last[0].findings), last[0]
