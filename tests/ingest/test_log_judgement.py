@@ -166,7 +166,6 @@ def test_the_log_gets_its_verdict_however_it_was_pasted(case, tmp_path):
         assert list(gist(analyze_text(tmp_path, change(text)))) == expected, name
 
 
-@pytest.mark.xfail(reason="a message without a peer counts as fully seen")
 def test_a_send_and_a_receive_without_peers_prove_nothing(tmp_path):
     report = analyze_text(tmp_path, timeout(0, op="SEND") + timeout(1, op="RECV"))
 
