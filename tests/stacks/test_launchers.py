@@ -7,6 +7,7 @@ import pytest
 import pytracer
 from support import frameworks
 from support.environments import CACHE, need_program
+from support.processes import PYTRACER, run
 from support.stacks import (
     STACK_JOBS,
     assert_healthy,
@@ -44,12 +45,15 @@ def test_the_cause_of_an_elastic_restart_outlives_the_restart(untraced, tmp_path
     report = pytracer.analyze(tmp_path)
     assert (report.verdict.kind, report.verdict.culprits) == ("rank_died", (1,)), report
     assert "the file server went away" in " ".join(str(report).split())
-    assert "attempt" in str(report)
+    second_attempt = pytracer.load(tmp_path).others[0]
+    assert second_attempt in str(report)
+    assert run([*PYTRACER, "analyze", tmp_path, "--run", second_attempt]).returncode == 0
 
 
 def test_mpirun(untraced, tmp_path):
     need_program("mpirun", "openmpi-bin")
-    mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", 2]
+    on_loopback = ("--mca", "oob_tcp_if_include", "lo")
+    mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", *on_loopback, "-n", 2]
     exports = [word for setting in settings_for(tmp_path / "bad") for word in ("-x", setting)]
 
     assert results([*mpirun, *traced([sys.executable, DDP], tmp_path / "good")]) == untraced

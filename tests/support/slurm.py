@@ -46,6 +46,8 @@ def slurm_cluster():
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         nodes = stack.enter_context(linked_nodes())
         (directory / "slurm.conf").write_text(_CONFIGURATION.format(directory=directory))
+        # The nodes have no cgroups. This plugin, unlike the default, needs none until it is used.
+        (directory / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
         env = {
             "SLURM_CONF": directory / "slurm.conf",
             "MASTER_ADDR": nodes[0].address,
