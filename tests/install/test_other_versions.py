@@ -2,8 +2,11 @@
 
 import pytest
 
+import pytracer
 from support.environments import CHECKOUT, check, from_conda_forge, pip_install
-from support.processes import JOBS, run
+from support.networks import on_loopback_only
+from support.processes import JOBS, PYTRACER, run
+from support.stacks import PATIENCE, torchrun
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 CORE = (
@@ -30,8 +33,8 @@ def install_checkout(prefix, scratch):
 
 def run_core_tests(prefix, scratch, left_out=()):
     options = ["-q", "--timeout=900", "-p", "no:cacheprovider", f"--basetemp={scratch}/tests"]
-    if left_out:
-        options += ["-k", f"not ({' or '.join(left_out)})"]
+    repeats = "native-0"  # the same faults in another rank
+    options += ["--tb=short", "-k", f"not ({' or '.join([repeats, *left_out])})"]
     tests = [CHECKOUT / "tests" / name for name in CORE]
     python = install_checkout(prefix, scratch)
     done = run([python, "-m", "pytest", *options, *tests], timeout=3000, cwd=scratch)
@@ -47,6 +50,21 @@ NEWER_THAN_2_3 = ("functional_coalesced", "newer_ops", "fsdp_labels")
 @pytest.mark.parametrize("version", ["2.1.2", "2.3.1"])
 def test_old_torch_on_python_3_10(version, tmp_path):
     run_core_tests(old_torch(version), tmp_path, NEWER_THAN_2_3)
+
+
+def test_a_job_in_another_environment_with_another_python(tmp_path):
+    prefix = old_torch("2.3.1")
+    check(prefix / "bin/python", "-m", "pip", "uninstall", "--yes", "pytracer")
+    job = torchrun(prefix / "bin/python", JOBS / "faults/other_dtype.py", 2, ranks=3)
+
+    done = run(on_loopback_only([*PYTRACER, "run", "--", *job]), timeout=PATIENCE, cwd=tmp_path)
+
+    assert done.returncode == 0, done.stderr
+    report = pytracer.analyze(tmp_path / "traces")
+    assert (report.verdict.kind, report.verdict.culprits) == ("mismatch", (2,)), report
+    assert "other_dtype.py:" in str(report)
+    hook = pytracer.load(tmp_path / "traces").ranks[0].last("hook").data
+    assert (hook["kind"], hook["torch"][:5]) == ("native", "2.3.1")
 
 
 def test_the_newest_torch_that_pip_offers(tmp_path):
