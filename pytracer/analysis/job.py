@@ -11,6 +11,7 @@ from pytracer.analysis.dropped import restore_divergence
 from pytracer.analysis.presumed import add_presumed_waits
 from pytracer.analysis.state import GroupState, Member, Wait
 from pytracer.analysis.wait_graph import WaitGraph
+from pytracer.progress_bars import counted
 from pytracer.trace.calls import Call, Calls, Column
 from pytracer.trace.process import Process
 from pytracer.trace.trace import Trace, step_numbers
@@ -22,7 +23,7 @@ class Job:
         self.trace = trace
         self.baseline = baseline  # a good run to compare with
         aligner = Aligner(any(process.last("trimmed") for process in trace.processes))
-        for rank, process in trace.ranks.items():
+        for rank, process in counted(trace.ranks.items(), "aligning", "rank"):
             aligner.add(rank, process)
         self.ranks = aligner.ranks
         self.pace = aligner.pace

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from pytracer.collector.drainer import Drainer
+from pytracer.collector.drainer import PATIENCE_SECONDS, Drainer
 from pytracer.collector.feed import Chunk, Feed
 from pytracer.collector.trace_file import TraceFile
 from pytracer.collector.trim import DEFAULT_MAX_MB, disk_cap
@@ -55,11 +55,14 @@ class Collector:
         self._observers = observers
         self._say = say
         self._warned = False
+        drainer.attended()
+        drainer.on_overdue = self._warn_of_delay
 
     def tick(self) -> None:
         """Waits a moment, then saves what is due."""
         self.drainer.attention.wait(_TICK_SECONDS)
         self.drainer.attention.clear()
+        self.drainer.attended()
         self.flush(everything=False)
         self._tell(lambda observer: observer.tick(self))
 
@@ -109,6 +112,13 @@ class Collector:
             if finished:
                 self.drainer.retire(feed)
                 del self.recordings[feed.path]
+
+    def _warn_of_delay(self) -> None:
+        with self.drainer.lock:
+            directories = {feed.identity["directory"] for feed in self.drainer.feeds.values()}
+        if directories:
+            delay = f"saving traces to {min(directories)} has taken over {PATIENCE_SECONDS} s"
+            self.warn(f"{delay}; the job goes on, and its records wait in memory")
 
     def _open(self, feed: Feed) -> Recording:
         identity = feed.identity

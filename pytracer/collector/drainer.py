@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from pytracer.collector.feed import Feed
@@ -13,6 +14,7 @@ from pytracer.collector.spool import Spool, remove_recording
 _IDLE_POLL_SECONDS = 0.05
 _BUSY_POLL_SECONDS = 0.01
 _BUSY_ROWS_PER_POLL = 200
+PATIENCE_SECONDS = 10
 
 
 class Drainer:
@@ -21,6 +23,8 @@ class Drainer:
         self.feeds: dict[Path, Feed] = {}
         self.lock = threading.Lock()  # guards the feeds and everything in them
         self.attention = threading.Event()  # something should be saved without delay
+        self.on_overdue: Callable[[], None] = lambda: None  # runs in the drainer's thread
+        self._unattended_seconds = 0.0  # summed over sleeps, so a suspended job adds none
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="drainer", daemon=True)
 
@@ -45,6 +49,10 @@ class Drainer:
                     self.attention.set()
         return most
 
+    def attended(self) -> None:
+        """The collector calls it whenever it gets on."""
+        self._unattended_seconds = 0
+
     def retire(self, feed: Feed) -> None:
         with self.lock:
             remove_recording(feed.path)
@@ -53,8 +61,12 @@ class Drainer:
     def _run(self) -> None:
         while True:
             busy = self.poll() > _BUSY_ROWS_PER_POLL
-            if self._stopping.wait(_BUSY_POLL_SECONDS if busy else _IDLE_POLL_SECONDS):
+            pause = _BUSY_POLL_SECONDS if busy else _IDLE_POLL_SECONDS
+            if self._stopping.wait(pause):
                 return
+            self._unattended_seconds += pause
+            if self._unattended_seconds > PATIENCE_SECONDS:
+                self.on_overdue()
 
     def _discover(self) -> None:
         for path in (path for spool in self.spools for path in spool.rings()):

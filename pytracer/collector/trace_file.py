@@ -102,7 +102,7 @@ class TraceFile:
         trimmed = trim(read_file(path).process, self._cap)
         write_process(path, trimmed)
         self.size = self._size_after_trim = path.stat().st_size
-        self.events, self._events_written = trimmed.events, len(trimmed.events)
+        self.events, self._events_written = list(trimmed.events), len(trimmed.events)
 
     def _write_at_end(self, path: Path, flags: int, data: bytes) -> None:
         # Closing after each batch is what makes it visible to other NFS clients.

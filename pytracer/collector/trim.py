@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -97,7 +98,7 @@ def _shrink(histories: list[History], budget: int) -> None:
         sizes[largest] = size(histories[largest]) if histories[largest].shrink() else 0
 
 
-def _events_to_keep(events: list[Event], budget: int) -> list[Event]:
+def _events_to_keep(events: Sequence[Event], budget: int) -> list[Event]:
     """Of those that calls do not depend on, the first and the latest that fit."""
     last_alive = next((event for event in reversed(events) if event.name == "alive"), None)
     replaced = ("history", "trimmed", "alive")

@@ -112,7 +112,10 @@ class Process:
     ):
         self.source = source
         self.header = header
-        self.events = list(events)
+        self.events = tuple(events)
+        self._by_name: dict[str, list[Event]] = {}
+        for event in self.events:
+            self._by_name.setdefault(event.name, []).append(event)
         self.cut_off = False  # the file lost its end, so the process did more than is known
         self._calls = Calls.of(()) if calls is None else calls
         self._last_call_ns = last_call_ns
@@ -124,10 +127,11 @@ class Process:
         return self._calls if isinstance(self._calls, Calls) else self._calls()
 
     def named(self, name: str) -> list[Event]:
-        return [event for event in self.events if event.name == name]
+        return list(self._by_name.get(name, ()))
 
     def last(self, name: str) -> Event | None:
-        return next((event for event in reversed(self.events) if event.name == name), None)
+        found = self._by_name.get(name)
+        return found[-1] if found else None
 
     @cached_property
     def rank(self) -> int | None:

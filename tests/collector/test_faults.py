@@ -153,13 +153,14 @@ def test_a_trace_directory_that_blocks_holds_up_neither_the_job_nor_the_ring(sta
     (path,) = job.directory.glob("*.arrow")
     path.unlink()
     os.mkfifo(path)  # opening it blocks, like a file server that is away
-    job.record(1)
+    job.wait_for_a_warning()
 
     for _ in range(10):
         job.record(10_000)  # more than a ring in all
     _, errors = job.process.communicate(timeout=120)
 
-    assert job.process.returncode == 0 and errors.count("\n") <= 1
+    assert job.process.returncode == 0 and errors.count("\n") == 1
+    assert "has taken over" in errors
     os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
     path.unlink()
 

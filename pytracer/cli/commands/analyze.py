@@ -11,6 +11,8 @@ import os
 import sys
 from pathlib import Path
 
+from pytracer.cli import batch_work
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", metavar="PATH", help="a file, a directory, or -")
@@ -21,6 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
+    batch_work.prepare()
     from pytracer.analysis.analyze import diagnose
     from pytracer.report.text import render_text
 

@@ -1,0 +1,23 @@
+"""Readies the process for a command that reads many traces and then exits."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import os
+
+from pytracer import progress_bars
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_KEPT_BYTES = 32 << 20
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+
+
+def prepare() -> None:
+    progress_bars.enable()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's idle threads spin at import
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    # glibc would hand each rank's buffers back to the kernel, and fault them in for the next.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES)
+        mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
