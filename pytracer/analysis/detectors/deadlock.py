@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from pytracer.analysis.blame import Blame
+from pytracer.analysis.common_order import blame_for_cycle
 from pytracer.analysis.describe import sentence
 from pytracer.analysis.describe_waits import describe_chain, edges_of
 from pytracer.analysis.finding import Finding, Kind
@@ -20,7 +20,7 @@ def detect(job: Job) -> Iterator[Finding]:
     # Ranks are saved at slightly different moments, so a busy job can show a cycle for an instant.
     if not cycle or not any(blockage.is_long for blockage in cycle):
         return
-    blame = _blame(cycle)
+    blame = blame_for_cycle(job, cycle)
     first = max(cycle, key=lambda blockage: len(blockage.waiters))
     evidence = describe_chain(job, cycle)
     if blame.culprits:
@@ -53,16 +53,3 @@ def _hops(cycle: list[Blockage]) -> str:
     if len(names) > _MOST_HOPS_SHOWN:
         names[_MOST_HOPS_SHOWN - 2 : -1] = [f"({len(names) - _MOST_HOPS_SHOWN + 1} more)"]
     return " -> ".join([*names, names[0]])
-
-
-def _blame(cycle: list[Blockage]) -> Blame:
-    """The common order is that of a collective in which most of its group waits."""
-    majorities = [b for b in cycle if not b.is_message and 2 * len(b.waiters) > b.group.size]
-    others = [blockage for blockage in cycle if blockage not in majorities]
-    if len(others) == 1 and majorities:
-        strays = set(others[0].waiters) & {rank for b in majorities for rank in b.awaited}
-        if all(len(strays) < len(blockage.waiters) for blockage in majorities):
-            return Blame(culprits=tuple(sorted(strays)))
-    if all(blockage.is_message for blockage in cycle):
-        return Blame()
-    return Blame(suspects=tuple(sorted({rank for blockage in cycle for rank in blockage.waiters})))

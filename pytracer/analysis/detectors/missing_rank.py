@@ -85,7 +85,7 @@ def whereabouts(job: Job, state: RankState) -> Iterator[str]:
     subject = sentence(who(process))
     for event in process.named("position")[-1:]:
         if quote := event.data.get("quote"):
-            yield f"{subject} is in {quote}"
+            yield f"{subject}: {quote}"
     call = job.last_call(process)
     group = call and job.group_of(state.rank, call)
     if call and group:
@@ -117,7 +117,7 @@ def _skip_or_extra(job: Job, blockage: Blockage, states: list[RankState]) -> Ite
 def _advice(job: Job, blockage: Blockage, states: list[RankState]) -> Iterator[str]:
     ranks = name_ranks(state.rank for state in states)
     if not all(state.left_cleanly for state in states):
-        yield f"See where {ranks} is while it hangs: pytracer snapshot, on that host."
+        yield f"While it hangs, run pytracer snapshot on the host of {ranks} to see the stacks."
         yield "If it is only slow (loading, saving, compiling), raise the group's timeout."
     elif job.call_of(typical_wait(blockage)).has(Flag.IN_BACKWARD):
         yield f"The data ran out early on {ranks}. Even out the batches, or use DDP's join()."
