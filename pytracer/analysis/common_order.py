@@ -6,9 +6,12 @@ unless they do the same work in groups of their own, as in tensor by data parall
 
 from __future__ import annotations
 
+from functools import cache, partial
+
 import numpy as np
 
 from pytracer.analysis.blame import Blame, blame_minority
+from pytracer.analysis.describe import short_site
 from pytracer.analysis.job import Job
 from pytracer.analysis.state import GroupState
 from pytracer.analysis.wait_graph import Blockage
@@ -16,8 +19,10 @@ from pytracer.trace.vocabulary import Flag, Op
 
 _MOST_WITNESSES = 32  # each one's file is read again
 
-# Calls as any rank with the same work makes them: the group's size (0: the common one) and the op.
-_Path = list[tuple[int, int]]
+# Calls as any rank with the same work makes them: the group's size (0 for the common group), the
+# op and, since any two messages look alike, a message's line of code.
+_Path = list[tuple[int, int, str]]
+_MESSAGES = (Op.SEND, Op.RECV)
 
 
 def blame_for_cycle(job: Job, cycle: list[Blockage]) -> Blame:
@@ -45,8 +50,12 @@ def _witnessed_strays(
     """Each side that a witness contradicts by having done as the other side did."""
     inside = {*sides[0], *sides[1], *(() if narrow.is_message else narrow.group.ranks)}
     outside = [rank for rank in wide.waiters if rank not in inside]
-    witnesses = [rank for rank in outside if _has_like_work(job, rank, wide, narrow)]
     own = [_paths(job, side[0], wide.group, wide.seq) for side in sides]
+    if narrow.is_message:
+        # Most ranks lack any one message, so only a routine shows that the sender rightly did.
+        witnesses, own[0] = outside, own[0] if _is_routine_exchange(own[0]) else None
+    else:
+        witnesses = [rank for rank in outside if _has_like_group(job, rank, wide, narrow)]
     strays = set()
     for witness in witnesses[:: len(witnesses) // _MOST_WITNESSES + 1]:
         theirs = _paths(job, witness, wide.group, wide.seq)
@@ -56,11 +65,14 @@ def _witnessed_strays(
     return strays
 
 
-def _has_like_work(job: Job, rank: int, wide: Blockage, narrow: Blockage) -> bool:
+def _is_routine_exchange(paths: tuple[_Path, _Path] | None) -> bool:
+    if paths is None or paths[0] != paths[1]:
+        return False
+    return any(op in _MESSAGES for _, op, _ in paths[0])
+
+
+def _has_like_group(job: Job, rank: int, wide: Blockage, narrow: Blockage) -> bool:
     process = job.ranks[rank].process
-    if narrow.is_message:
-        member = narrow.group.members.get(rank)
-        return member is not None and bool(member.messages)
     others = (group for group in process.groups.values() if group.key != wide.group.group.key)
     return any(group.size == narrow.group.size for group in others)
 
@@ -84,7 +96,11 @@ def _paths(job: Job, rank: int, common: GroupState, seq: int) -> tuple[_Path, _P
             return None
         starts.append(int(rows[0]) + 1 if position > 0 else 0)
     sizes = {id_: group.size for id_, group in member.process.groups.items()} | {member.group_id: 0}
-    ids, ops = (calls[name][starts[0] :].tolist() for name in ("group", "op"))
-    path = [(sizes.get(id_, -1), op) for id_, op in zip(ids, ops, strict=True)]
+    line_of = cache(partial(short_site, member.process))
+    columns = (calls[name][starts[0] :].tolist() for name in ("group", "op", "site"))
+    path = [
+        (sizes.get(id_, -1), op, line_of(site) if op in _MESSAGES else "")
+        for id_, op, site in zip(*columns, strict=True)
+    ]
     before, since = path[: starts[1] - starts[0]], path[starts[1] - starts[0] :]
     return (before, since) if since else None

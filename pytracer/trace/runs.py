@@ -111,9 +111,24 @@ def _attempts(processes: list[Process]) -> list[list[Process]]:
         if home is None:
             attempts.append(home := _Attempt(_world(process)))
         home.add(process)
+    if len(attempts) == 2 and _wait_at_one_store(*attempts):
+        return [processes]
     placed = set(ranks)
     others = [process for process in processes if process not in placed]
     return [a.processes + _alive_during(a.processes, others) for a in attempts]
+
+
+def _wait_at_one_store(first: _Attempt, second: _Attempt) -> bool:
+    """Then they are one world that never assembled, because a rank number is used twice."""
+    ranks = first.processes + second.processes
+    phases = [event.data for process in ranks for event in process.named("phase")]
+    return (
+        first.world == second.world
+        and len(ranks) <= first.world[0]
+        and len({phase["endpoint"] for phase in phases if "endpoint" in phase}) == 1
+        and not any(phase.get("state") == "ended" for phase in phases)
+        and bool(_alive_during(first.processes, second.processes))
+    )
 
 
 def _alive_during(ranks: list[Process], others: list[Process]) -> list[Process]:

@@ -76,6 +76,9 @@ def _summary(job: Job, blockage: Blockage, states: list[RankState]) -> str:
     if set(ranks) <= set(blockage.late):
         missed = f"reached {position} only after {name_ranks(blockage.waiters)} had timed out"
     left = "left cleanly and " if all(state.left_cleanly for state in states) else ""
+    if left and not blockage.is_message and len(blockage.waiters) < len(ranks):
+        lone = name_ranks(blockage.waiters)
+        return f"Only {lone} issued {position}; {name_ranks(ranks)} left cleanly without it."
     return sentence(f"{name_ranks(ranks)} {left}{missed}.")
 
 
@@ -108,7 +111,7 @@ def _skip_or_extra(job: Job, blockage: Blockage, states: list[RankState]) -> Ite
     if blockage.is_message or not all(state.left_cleanly for state in states):
         return
     if len(blockage.waiters) < len(blockage.absent):
-        yield f"Only {name_ranks(blockage.waiters)} made this call, so it may be an extra call."
+        yield f"So it may be an extra call, with the code to change on {name_ranks(blockage.waiters)}."
     else:
         yield sentence(f"{name_ranks(blockage.absent)} skipped a call, or left a loop early.")
     yield from hidden_position(job, blockage.group.members[blockage.waiters[0]], blockage.seq)
