@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pytracer.analysis import detectors
+from pytracer.analysis.dump_limits import within_dump_limits
 from pytracer.analysis.finding import Finding, Kind, Report
 from pytracer.analysis.job import Job
 from pytracer.analysis.no_fault import verdict_without_fault
@@ -60,7 +61,7 @@ def _findings(job: Job) -> Iterator[Finding]:
     for found in pkgutil.iter_modules(detectors.__path__):
         detector = importlib.import_module(f"{detectors.__name__}.{found.name}")
         try:
-            yield from detector.detect(job)
+            yield from (within_dump_limits(job, finding) for finding in detector.detect(job))
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
             # Events come from files, which may be damaged. The other detectors still count.
             summary = f"The {found.name} check could not read this input: {error!r}"

@@ -84,7 +84,6 @@ def test_the_rank_comes_from_whichever_number_in_the_path_varies(tmp_path, name)
     assert gist(analyze(write(tmp_path, mismatch(1), name))) == ("mismatch", (1,), (), 3)
 
 
-@pytest.mark.xfail(strict=True, reason="analyze does not call within_dump_limits yet")
 def test_nobody_is_accused_when_the_names_do_not_give_the_ranks(tmp_path):
     report = analyze(write(tmp_path, mismatch(1), "dump-{pid}"))
 

@@ -111,7 +111,7 @@ def _skip_or_extra(job: Job, blockage: Blockage, states: list[RankState]) -> Ite
     if blockage.is_message or not all(state.left_cleanly for state in states):
         return
     if len(blockage.waiters) < len(blockage.absent):
-        yield f"So it may be an extra call, with the code to change on {name_ranks(blockage.waiters)}."
+        yield f"It may be an extra call, and then the fault is on {name_ranks(blockage.waiters)}."
     else:
         yield sentence(f"{name_ranks(blockage.absent)} skipped a call, or left a loop early.")
     yield from hidden_position(job, blockage.group.members[blockage.waiters[0]], blockage.seq)
