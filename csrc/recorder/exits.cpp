@@ -72,7 +72,7 @@ void pytracer::reportOwnExit() {
     on_exit([](int status, void*) { pytracer_exiting(status); }, nullptr);
 }
 
-// Before glibc 2.24 the status of wait and wait4 is declared as void*.
+// Before glibc 2.24 the status of wait, wait3 and wait4 is declared as void*.
 #ifdef __WAIT_STATUS
 using StatusPointer = __WAIT_STATUS;
 #else
@@ -85,6 +85,10 @@ PYTRACER_API pid_t wait(StatusPointer status) {
 
 PYTRACER_API pid_t waitpid(pid_t pid, int* status, int options) {
     return waitAndReport(pid, status, options, nullptr);
+}
+
+PYTRACER_API pid_t wait3(StatusPointer status, int options, rusage* usage) noexcept {
+    return waitAndReport(-1, static_cast<int*>(status), options, usage);
 }
 
 PYTRACER_API pid_t wait4(pid_t pid, StatusPointer status, int options, rusage* usage) noexcept {

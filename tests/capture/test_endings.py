@@ -1,8 +1,11 @@
 import signal
+import sys
 
 import pytest
 
 import pytracer
+from pytracer.installation import library_path
+from support.processes import JOBS, run
 
 
 @pytest.mark.parametrize("hook", ["native"])
@@ -36,3 +39,15 @@ def test_100_000_collectives_survive_sigkill(run_ranks):
     table = pytracer.load(outcome.directory).collectives
     assert table["seq"].to_pylist() == list(range(1, 100_001))
     assert table["done_ns"].null_count == 0
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+def test_a_shell_reports_the_signal_that_killed_its_child(shell, tmp_path):
+    crashes = "import ctypes, runpy, sys; runpy.run_path(sys.argv[1]); ctypes.string_at(0)"
+    job = [sys.executable, "-c", crashes, JOBS / "capture/on_demand.py"]
+    settings = {"LD_PRELOAD": library_path(), "PYTRACER_DIR": tmp_path}
+
+    run([shell, "-c", '"$@"; true', shell, *job], settings)
+
+    ending = pytracer.load(tmp_path).ranks[0].ending
+    assert (ending.how, ending.code) == ("signal", signal.SIGSEGV)

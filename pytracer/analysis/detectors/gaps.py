@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from pytracer.analysis.describe import plural, sentence, verb
 from pytracer.analysis.finding import Finding, Kind
+from pytracer.analysis.hosts import hosts_of
 from pytracer.analysis.job import Job
 from pytracer.ranges import name_ranks
 
@@ -19,8 +20,9 @@ def detect(job: Job) -> Iterator[Finding]:
         summary = f"{plural(len(trace.problems), 'file')} could not be read in full."
         yield _warning(summary, evidence=trace.problems)
     traced = [process for process in trace.processes if process.header.origin == "trace"]
-    if job.unseen_ranks and traced:
-        summary = f"{verb(job.unseen_ranks, 'has', 'have')} no trace here, which proves nothing."
+    unseen = [rank for rank in job.unseen_ranks if rank not in hosts_of(job).ranks]
+    if unseen and traced:
+        summary = f"{verb(unseen, 'has', 'have')} no trace here, which proves nothing."
         yield _warning(sentence(summary), advice="Copy every node's traces into one directory.")
     yield from _lost_records(job)
     yield from _trimmed(job)

@@ -86,7 +86,7 @@ def _finding(job: Job, group: GroupState, seq: int, camps: list[Camp]) -> Findin
     shift = explain_shift(job, odd.member, usual.member, seq)
     evidence = [
         *_agreement(camps, seq, step),
-        *(line for camp in reversed(shown[:3]) for line in _origin(camp)),
+        *_origins(shown[:3]),
         *shift,
         *_limits(group, camps, blame),
     ]
@@ -158,11 +158,14 @@ def _compared_up_to(member: Member, seq: int) -> bool:
     )
 
 
-def _origin(camp: Camp) -> Iterator[str]:
-    process = camp.member.process
-    if origin := describe_origin(process, camp.call):
-        how = "came from" if camp.call.site else "is in"
-        yield f"Rank {camp.member.rank} {how} {origin}"
+def _origins(camps: list[Camp]) -> Iterator[str]:
+    previous = ""
+    for camp in reversed(camps):
+        if origin := describe_origin(camp.member.process, camp.call):
+            how = "came from" if camp.call.site else "is in"
+            place = "the same place." if origin == previous else origin
+            yield f"Rank {camp.member.rank} {how} {place}"
+            previous = origin
 
 
 def _limits(group: GroupState, camps: list[Camp], blame: Blame) -> Iterator[str]:
