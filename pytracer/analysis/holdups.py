@@ -65,7 +65,7 @@ def explain(hosts: Hosts, task: Task, snapshot: Snapshot, chain: tuple[Task, ...
         or _in_kernel(snapshot)
         or _without_gil(snapshot)
         or _at_work(snapshot)
-        or _standing(snapshot)
+        or _standing(task, snapshot)
     )
     return replace(holdup, evidence=(*_observations(task, snapshot), *holdup.evidence))
 
@@ -75,7 +75,7 @@ def _at(snapshot: Snapshot) -> str:
 
 
 def _observations(task: Task, snapshot: Snapshot) -> Iterator[str]:
-    subject = f"pid {task.pid}" if task.rank is None else f"rank {task.rank}"
+    subject = f"process {task.pid}" if task.rank is None else f"rank {task.rank}"
     where = program_of(task.command) if task.rank is None else f"{task.host}, pid {task.pid}"
     facts = [snapshot.state.replace("disk", "in the kernel"), f"{snapshot.cpu:.0%} CPU"]
     if snapshot.runnable > 0.2:
@@ -89,6 +89,8 @@ def _observations(task: Task, snapshot: Snapshot) -> Iterator[str]:
         yield f"  at {path}"
     elif snapshot.problem:
         yield f"  its stack could not be read: {snapshot.problem}"
+    elif task.rank is None and task.command:
+        yield f"  command: {' '.join(task.command)[:200]}"
 
 
 def _unchanged_since(task: Task, snapshot: Snapshot) -> int:
@@ -163,24 +165,37 @@ def _stale_build_lock(hosts: Hosts, task: Task, snapshot: Snapshot, path: str) -
 def _waiting_for_child(
     task: Task, snapshot: Snapshot, onward: Callable[[Task], Holdup | None]
 ) -> Holdup | None:
-    if snapshot.stack and not waits_for_workers(snapshot.stack):
+    if snapshot.stack and not (waits_for_workers(snapshot.stack) or snapshot.awaits_child):
         if snapshot.busy or snapshot.wakeups:
             return None
-        # os.system and os.waitpid leave no frame, but a child that is no Python is no pool worker.
         candidates = [c for c in task.children if (s := c.snapshot_with(snapshot)) and s.busy]
     else:
         candidates = [child for child in task.children if not _is_idle_helper(child, snapshot)]
     found = [(child, holdup) for child in candidates if (holdup := onward(child))]
     if not found:
-        return None
+        return _idle_workers(task, snapshot)
     child, holdup = min(found, key=lambda pair: (not pair[1].certain, pair[1].moving))
     alike = sum(other.state == holdup.state for _, other in found) - 1
-    is_worker = child.is_fork or "--multiprocessing-fork" in child.command
-    link = f"its worker {child.pid}" if is_worker else f"its child {child.name}"
+    link = f"its worker {child.pid}" if _is_worker(child) else f"its child {child.name}"
     if program_of(child.command) in _COMPILERS and holdup.moving:
         return Holdup(f"is compiling{_at(snapshot)}, and still moving", _SLOW, moving=True)
     more = (f"The same holds for {plural(alike, 'more worker')}.",) if alike else ()
     return replace(holdup, links=(link, *holdup.links), evidence=(*holdup.evidence, *more))
+
+
+def _idle_workers(task: Task, snapshot: Snapshot) -> Holdup | None:
+    workers = [c for c in task.children if _is_worker(c) and c.snapshot_with(snapshot)]
+    if not (workers and waits_for_workers(snapshot.stack)) or snapshot.busy or snapshot.io_bytes:
+        return None
+    return Holdup(
+        f"waits{_at(snapshot)} for its workers, which are all idle",
+        "A pool waits for ever for the result of a worker that was killed: check `dmesg -T` for "
+        "the out-of-memory killer.",
+    )
+
+
+def _is_worker(task: Task) -> bool:
+    return task.is_fork or "--multiprocessing-fork" in task.command
 
 
 def _is_idle_helper(child: Task, when: Snapshot) -> bool:
@@ -212,7 +227,8 @@ def _without_gil(snapshot: Snapshot) -> Holdup | None:
     holder = next((thread for thread in snapshot.threads[1:] if thread.holds_gil), None)
     if holder is None or holder.moving or snapshot.moving:
         return None
-    name = f"thread {holder.name}" if holder.name else "another thread"
+    is_named = holder.name not in ("", snapshot.threads[0].name)
+    name = f"thread {holder.name}" if is_named else "another thread"
     return Holdup(
         f"waits for the GIL, which {name} holds at {describe_stack(holder.stack[-1:])}",
         "That call keeps the GIL: make it release the GIL, or move it to another process.",
@@ -231,7 +247,7 @@ def _at_work(snapshot: Snapshot) -> Holdup | None:
     return Holdup(f"is busy{activity}{_at(snapshot)}{gil}", advice, moving=True)
 
 
-def _standing(snapshot: Snapshot) -> Holdup:
+def _standing(task: Task, snapshot: Snapshot) -> Holdup:
     if op := collective_in(snapshot):
         return Holdup(f"waits in {op}{_at(snapshot)}", "Do not hold a lock across a collective.")
     if snapshot.moving:
@@ -240,6 +256,7 @@ def _standing(snapshot: Snapshot) -> Holdup:
     gil = ", holding the GIL" if snapshot.threads and snapshot.threads[0].holds_gil else ""
     on = f" on {snapshot.file}" if snapshot.file else ""
     if not snapshot.stack:
-        return Holdup(f"is idle{on}", "See what it waits for; `pytracer doctor` checks ptrace.")
+        hint = "; `pytracer doctor` checks ptrace." if snapshot.problem else "."
+        return Holdup(f"is idle{on}", f"See what pid {task.pid} waits for{hint}")
     advice = f"It uses no CPU, so it is waiting for something: look at {line_of(snapshot)}."
     return Holdup(f"is blocked{on}{_at(snapshot)}{gil}", advice)

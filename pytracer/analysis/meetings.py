@@ -47,6 +47,10 @@ class Attendee:
         return f"{'is connected to' if connected else 'dials'} {self.endpoint}"
 
 
+def in_plural(stance: str) -> str:
+    return re.sub(r"^(\w+)s ", r"\1 ", stance.replace("is connected", "are connected"))
+
+
 @dataclass(frozen=True)
 class Agent(Attendee):
     backend: str = "static"

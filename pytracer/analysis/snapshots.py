@@ -50,6 +50,7 @@ class Snapshot:
     polls: str  # an address that it dials again and again
     lock: Lock | None
     file: str
+    awaits_child: bool
     problem: str
 
     @property
@@ -93,6 +94,7 @@ def snapshot_from(event: Event) -> Snapshot:
         polls=str(data.get("polls", "")),
         lock=_lock_from(lock) if lock else None,
         file=str(data.get("file", "")),
+        awaits_child=bool(data.get("awaits_child")),
         problem=str(data.get("problem", "")),
     )
 

@@ -90,6 +90,11 @@ def file_in_use(pid: int) -> str:
     return path if path.startswith("/") else ""
 
 
+def awaits_child(pid: int) -> bool:
+    """As in os.system and os.waitpid, which leave no Python frame to say so."""
+    return _read(pid, "wchan") == "do_wait"
+
+
 def can_be_paused(pid: int) -> bool:
     """Whether no thread waits in a call that a pause would make fail."""
     with contextlib.suppress(OSError):

@@ -13,7 +13,14 @@ from typing import Any
 import psutil
 
 from pytracer.capture.process_facts import mapped_files
-from pytracer.probe.activity import Counters, can_be_paused, file_in_use, polled_peer, sockets_of
+from pytracer.probe.activity import (
+    Counters,
+    awaits_child,
+    can_be_paused,
+    file_in_use,
+    polled_peer,
+    sockets_of,
+)
 from pytracer.probe.asked_stacks import ask_for_stacks
 from pytracer.probe.locks import Locks
 from pytracer.probe.stacks import Stacks, read_native_stacks, read_python_stacks
@@ -130,6 +137,7 @@ def _details(process: psutil.Process, stacks: Stacks, locks: Locks) -> dict[str,
         "sockets": sockets_of(process),
         "lock": locks.awaited_by(process.pid, threads[0]["stack"] if threads else [], stacks.paths),
         "file": file_in_use(process.pid),
+        "awaits_child": awaits_child(process.pid),
         "problem": "" if threads else stacks.problem,
     }
     return {key: value for key, value in details.items() if value}

@@ -10,7 +10,6 @@ from pytracer.analysis.describe import first_line, plural
 from pytracer.analysis.finding import Finding, Kind
 from pytracer.analysis.hosts import Hosts, Task, hosts_of
 from pytracer.analysis.job import Job
-from pytracer.launchers import program_of
 from pytracer.ranges import name_ranks
 
 _MUST_AGREE = re.compile(
@@ -22,7 +21,8 @@ _MUST_AGREE = re.compile(
 _NEW_EACH_RUN = re.compile(
     r"(PYTRACER|TORCHELASTIC|OMPI_COMM_WORLD|PMI)_\w+|(\w+_)?RANK|SLURM_\w*ID|TORCH_\w*CACHE\w*"
 )
-_UNSET = "(not set)"
+_OWN_NUMBER = ("--node-rank", "--local-rank", "--machine-rank", "--rank")
+_UNSET, _GIVEN = "(not set)", "(given)"
 _MOST_ROWS = 12
 
 
@@ -118,9 +118,25 @@ def _settings(task: Task) -> Mapping[str, str]:
     kept = {k: v for k, v in task.environment.items() if not _NEW_EACH_RUN.fullmatch(k)}
     if task.rank is not None:
         kept.pop("MASTER_PORT", None)  # launchers often pick a free one
-    arguments = " ".join(task.command[1:])
-    arguments = re.sub(r" --(node|local)[-_]rank[= ]\d+", "", arguments)
-    return {**task.versions, **kept, f"arguments of {program_of(task.command)}": arguments}
+    return {**task.versions, **kept, **_arguments(task.command)}
+
+
+def _arguments(command: list[str]) -> dict[str, str]:
+    """Each option by its name, and the other words together."""
+    options: dict[str, str] = {}
+    others = []
+    awaiting = ""
+    for word in command[1:]:
+        if word.startswith("--"):
+            name, equals, value = word.partition("=")
+            name = name.replace("_", "-")
+            options[name], awaiting = value if equals else _GIVEN, "" if equals else name
+        elif awaiting:
+            options[awaiting], awaiting = word, ""
+        else:
+            others.append(word)
+    kept = {name: value for name, value in options.items() if name not in _OWN_NUMBER}
+    return {**kept, "command": " ".join(others)}
 
 
 def _contrast(old: str, new: str) -> tuple[str, str, str]:

@@ -20,7 +20,7 @@ from pytracer.analysis.describe import (
 from pytracer.analysis.finding import Finding, Kind, WaitEdge
 from pytracer.analysis.hosts import Task
 from pytracer.analysis.job import Job
-from pytracer.analysis.meetings import LONG_WAIT_NS, Attendee, nobody_else_came
+from pytracer.analysis.meetings import LONG_WAIT_NS, Attendee, in_plural, nobody_else_came
 from pytracer.analysis.stills import Stills
 from pytracer.analysis.whereabouts import path_of
 from pytracer.ranges import MAX_RANKS, name_ranks
@@ -39,7 +39,9 @@ def detect(job: Job) -> Iterator[Finding]:
     if died := _died_first(job, stills, waiting):
         yield died
     elif any(map(_has_lasted, waiting.values())):
-        finding = _disagreement(job, waiting) or _absence(job, stills, waiting)
+        finding = (
+            _claimed_twice(stills) or _disagreement(job, waiting) or _absence(job, stills, waiting)
+        )
         evidence = (*finding.evidence, *_evidence(job, waiting))
         yield replace(finding, table=_table(job, waiting), evidence=evidence)
 
@@ -92,6 +94,29 @@ def _died_first(job: Job, stills: Stills, waiting: dict[int, Attendee]) -> Findi
 
 def _is_own_death(ending: Ending) -> bool:
     return not ending.clean and outside_kill(ending) not in _ASKED_TO_STOP
+
+
+def _claimed_twice(stills: Stills) -> Finding | None:
+    claims: dict[int, list[Task]] = defaultdict(list)
+    for task in stills.hosts.tasks:
+        if task.declared_rank is not None and task.process.header.origin == "trace":
+            claims[task.declared_rank].append(task)
+    if not (twice := sorted(rank for rank, tasks in claims.items() if tasks[1:])):
+        return None
+    world = range(min(stills.job.trace.world_size, MAX_RANKS))
+    unclaimed = [rank for rank in world if rank not in stills.hosts.ranks]
+    nobody = f", and none is seen as {name_ranks(unclaimed)}" if unclaimed else ""
+    holders = " and ".join(f"pid {task.pid} on {task.host}" for task in claims[twice[0]][:4])
+    return Finding(
+        Kind.RENDEZVOUS,
+        "proven",
+        f"More than one process was started as {name_ranks(twice)}{nobody}.",
+        # A rank without a trace may be on a node whose traces are elsewhere.
+        culprits=tuple(unclaimed) if len(unclaimed) <= len(twice) else (),
+        suspects=tuple(unclaimed) if len(unclaimed) > len(twice) else (),
+        evidence=(f"Rank {twice[0]} is {holders}.",),
+        next_steps=("Use no RANK twice. With several nodes, give each its own node rank.",),
+    )
 
 
 def _disagreement(job: Job, waiting: dict[int, Attendee]) -> Finding | None:
@@ -209,7 +234,10 @@ def _table(job: Job, waiting: dict[int, Attendee]) -> tuple[tuple[str, ...], ...
     camps: dict[tuple[str, str], list[int]] = defaultdict(list)
     for rank, attendee in waiting.items():
         camps[attendee.stance, f"world size {job.ranks[rank].process.world_size}"].append(rank)
-    return tuple((name_ranks(ranks, 4), *camp) for camp, ranks in camps.items())[:_MOST_ROWS]
+    return tuple(
+        (name_ranks(ranks, 4), in_plural(stance) if ranks[1:] else stance, size)
+        for (stance, size), ranks in camps.items()
+    )[:_MOST_ROWS]
 
 
 def _evidence(job: Job, waiting: dict[int, Attendee]) -> Iterator[str]:

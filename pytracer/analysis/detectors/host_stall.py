@@ -39,7 +39,8 @@ def _awaited_in_trace(job: Job, stills: Stills) -> Finding | None:
     direct = list(dict.fromkeys(blockage for rank in roots for blockage in graph.roots[rank]))
     first = max(direct, key=lambda blockage: (blockage.is_long, len(blockage.waiters)))
     chain = graph.behind([first, *direct])
-    roots = _causes_first(stills, roots)
+    absent, roots = roots, _causes_first(stills, roots)
+    victims = [rank for rank in absent if rank not in roots]
     waiting = f"{verb(first.waiters, 'waits', 'wait')} in {position_of(job, first)}"
     return Finding(
         Kind.HOST_STALL,
@@ -48,7 +49,11 @@ def _awaited_in_trace(job: Job, stills: Stills) -> Finding | None:
         culprits=tuple(sorted(roots)),
         group=first.group.ref,
         seq=first.seq or None,
-        evidence=(*_evidence(stills, roots), *describe_chain(job, chain)),
+        evidence=(
+            *_evidence(stills, roots),
+            *_locked_out(stills, victims),
+            *describe_chain(job, chain),
+        ),
         next_steps=_advice(stills, roots),
         waits=edges_of(job, chain),
     )
@@ -163,6 +168,12 @@ def _evidence(stills: Stills, ranks: list[int]) -> Iterator[str]:
     distinct = {stills.holdup(rank).state: rank for rank in reversed(ranks)}
     for rank in sorted(distinct.values(), key=ranks.index)[:_MOST_RANKS_DESCRIBED]:
         yield from stills.holdup(rank).evidence
+
+
+def _locked_out(stills: Stills, victims: list[int]) -> Iterator[str]:
+    if victims:
+        lock = stills.holdup(victims[0]).clause.partition(", which ")[0].removeprefix("waits ")
+        yield sentence(f"{verb(victims, 'waits', 'wait')} {lock}.")
 
 
 def _advice(stills: Stills, ranks: list[int]) -> tuple[str, ...]:

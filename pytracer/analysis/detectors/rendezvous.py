@@ -10,7 +10,13 @@ from pytracer.analysis.describe import duration, first_line, plural
 from pytracer.analysis.finding import Confidence, Finding, Kind
 from pytracer.analysis.hosts import Task, hosts_of
 from pytracer.analysis.job import Job
-from pytracer.analysis.meetings import LONG_WAIT_NS, Agent, nobody_else_came, waiting_agent
+from pytracer.analysis.meetings import (
+    LONG_WAIT_NS,
+    Agent,
+    in_plural,
+    nobody_else_came,
+    waiting_agent,
+)
 from pytracer.launchers import is_elastic_launcher
 from pytracer.ranges import fold
 
@@ -134,7 +140,10 @@ def _table(agents: list[Agent]) -> tuple[tuple[str, ...], ...]:
     for agent in agents:
         id_ = "" if agent.backend == "static" else f"id {agent.id}"
         camps[agent.stance, f"expects {plural(agent.nodes, 'node')}", id_].append(agent)
-    return tuple((_members(members), *camp) for camp, members in camps.items())[:_MOST_ROWS]
+    return tuple(
+        (_members(members), *(map(in_plural, camp) if members[1:] else camp))
+        for camp, members in camps.items()
+    )[:_MOST_ROWS]
 
 
 def _members(agents: list[Agent]) -> str:
