@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
-from pytracer.analysis.describe import describe_stack, duration, plural, sentence
+from pytracer.analysis.describe import describe_stack, duration, package_of, plural, sentence
 from pytracer.analysis.hosts import Hosts, Task
 from pytracer.analysis.snapshots import Snapshot
 from pytracer.analysis.whereabouts import (
@@ -31,6 +31,7 @@ _ACTIVITIES = (
 )
 _SLOW = "If that work is expected, raise the group's timeout, or do it before the job starts."
 _LONGEST_CHAIN = 6
+_MOST_THREADS = 2
 _BUSY_IO_BYTES = 100_000
 
 
@@ -259,4 +260,11 @@ def _standing(task: Task, snapshot: Snapshot) -> Holdup:
         hint = "; `pytracer doctor` checks ptrace." if snapshot.problem else "."
         return Holdup(f"is idle{on}", f"See what pid {task.pid} waits for{hint}")
     advice = f"It uses no CPU, so it is waiting for something: look at {line_of(snapshot)}."
-    return Holdup(f"is blocked{on}{_at(snapshot)}{gil}", advice)
+    return Holdup(f"is blocked{on}{_at(snapshot)}{gil}", advice, evidence=_other_threads(snapshot))
+
+
+def _other_threads(snapshot: Snapshot) -> tuple[str, ...]:
+    """One in the user's own code may hold the lock, or the GIL, that the main thread needs."""
+    stacks = (t.stack for t in snapshot.threads[1:] if any(package_of(f) is None for f in t.stack))
+    places = list(dict.fromkeys(map(describe_stack, stacks)))
+    return tuple(f"  another thread is at {place}" for place in places[:_MOST_THREADS])

@@ -104,8 +104,7 @@ class _Collection:
         abort = Abort(live, say)
         builders: list[Observer] = [] if hook_failed else [HookBuilder()]
         collector = Collector(drainer, [*builders, *live.observers(), abort], say)
-        self._allow(_SAVE_SECONDS)
-        clear_leftovers()
+        leftovers = in_background(clear_leftovers)  # their directory may be one that blocks
         while not job.has_ended() or abort.is_under_way:
             self._allow(_SAVE_SECONDS)
             collector.tick()
@@ -118,6 +117,8 @@ class _Collection:
         collector.flush(everything=True)
         self._allow(_VERDICT_SECONDS)
         collector.close(hurry=job.signalled)
+        self._allow(_SAVE_SECONDS)
+        wait([leftovers], timeout=_LEAST_PATIENCE_SECONDS)
 
     def _allow(self, seconds: float) -> None:
         self._deadline = time.monotonic() + seconds

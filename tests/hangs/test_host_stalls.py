@@ -5,7 +5,8 @@ import os
 
 import pytest
 
-from support.hangs import hanging, marked_line, report_saying
+from support.frameworks import hugging_face
+from support.hangs import forked, hanging, marked_line, report_saying, running
 
 slow = pytest.mark.slow
 
@@ -14,8 +15,8 @@ STALLS = [
     ("data_loader", ["its worker", "is blocked at {line} in __getitem__"], "{line}", False),
     ("stopped_worker", ["its worker", "is stopped at {line}"], "kill -CONT", True),
     ("dead_worker", ["workers", "{line}", "all idle"], "killed", False),
-    ("child_program", ["its child sleep"], "", False),
-    ("shell_command", ["its child sleep"], "", False),
+    ("child_program", ["its child sleep"], "waits for", False),
+    ("shell_command", ["its child sleep"], "waits for", False),
     ("flock", ["cache.lock, held by rank 0, which waits in barrier"], "across a collective", False),
     ("lock_holder_sleeps", ["is blocked at {line}"], "{line}", False),
     ("gil_thread", ["waits for the GIL", "{line} in upload"], "release the GIL", False),
@@ -64,5 +65,17 @@ def test_a_lock_that_an_outsider_holds_is_named_with_its_holder(launcher, tmp_pa
         fcntl.flock(lock, fcntl.LOCK_EX)
         with hanging(launcher, "stalls/filelock_outside.py", traces, 0, path, ranks=2):
             verdict = report_saying(traces, f"the lock {path}", f"(pid {os.getpid()})").verdict
+
+    assert (verdict.kind, verdict.culprits) == ("host_stall", (0,))
+
+
+@slow
+def test_a_worker_of_datasets_map(native_hook, tmp_path):
+    script, traces = "stalls/datasets_map.py", tmp_path / "traces"
+    command = [hugging_face() / "python", *forked("0,1", script, 0)[1:]]
+    env = {"SCRATCH": tmp_path, "HF_HOME": tmp_path, "HF_HUB_OFFLINE": 1}
+
+    with running(command, traces, "--stall-after", 2, env=env):
+        verdict = report_saying(traces, "its worker", f"{marked_line(script)} in tokenize").verdict
 
     assert (verdict.kind, verdict.culprits) == ("host_stall", (0,))

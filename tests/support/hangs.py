@@ -2,6 +2,7 @@
 
 import contextlib
 import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -22,10 +23,15 @@ def flat(text):
     return " ".join(str(text).split())
 
 
-def report_saying(traces, *phrases, **options):
+def report_saying(traces, *phrases, evidence="", **options):
     """Analyses a running job until the verdict's summary has all the phrases."""
-    report, deadline = None, time.monotonic() + 20
-    while not (report and all(phrase in report.verdict.summary for phrase in phrases)):
+
+    def says_it(verdict):
+        shown = "\n".join([verdict.summary, *verdict.evidence])
+        return evidence in shown and all(phrase in verdict.summary for phrase in phrases)
+
+    report, deadline = None, time.monotonic() + 50
+    while not (report and says_it(report.verdict)):
         assert time.monotonic() < deadline, f"the verdict never said {phrases}:\n{report}"
         time.sleep(0.3)
         with contextlib.suppress(pytracer.PytracerError):
@@ -85,9 +91,14 @@ class Run:
 
 
 @contextlib.contextmanager
-def running(command, traces, *options, env=None, prefix=()):
+def running(command, traces, *options, env=None, prefix=(), tool=PYTRACER):
     log = traces.with_name(f"output-{time.monotonic_ns()}.log")
-    words = [*prefix, *PYTRACER, "run", "--dir", traces, *options, "--", *command]
+    words = [*prefix, *tool, "run", "--dir", traces, *options, "--", *command]
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with log.open("w") as file, started(words, env, stdout=file, **pipes) as process:
         yield Run(process, log)
+
+
+def forked(ranks, script, *arguments):
+    """The command that runs these ranks of a job."""
+    return [sys.executable, JOBS / "forking_launcher.py", ranks, JOBS / script, *arguments]

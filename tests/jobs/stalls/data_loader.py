@@ -5,7 +5,7 @@ import time
 import torch.distributed as dist
 from torch.utils.data import DataLoader, Dataset
 
-from rank_setup import AT_FAULT, init
+from rank_setup import AT_FAULT, at_fault, init
 
 
 class Samples(Dataset):
@@ -14,6 +14,7 @@ class Samples(Dataset):
 
     def __getitem__(self, index):
         if AT_FAULT and index == 5:
+            at_fault()
             time.sleep(600)  # here
         return index
 
