@@ -29,6 +29,7 @@ _NAMED = re.compile(
     r"""(?<![\w.-])(?:(--?[\w.-]+)["']?(?:=|,? +(?!-))|([\w.-]+)\\?["']? *[=:] *\\?)"""
 )
 _NAMED_VALUE = re.compile(_VALUE)
+_ATTACHED_PASSWORD = re.compile(r"(\b(?:mysql\w*|sshpass) (?:\S+ ){0,12}?-p)\S+")
 _RECOGNISABLE = re.compile(
     r"(?<=://)[^/\s]+(?=@)|(?<=Bearer )\S+|(?<=login )[^\s-]\S*|(?<=sshpass -p )\S+"
     r"|(?:(?<=-u )|(?<=--user ))[^\s:]+:\S+|(?<![^\s=])[\w.-]+:[^\s/@]+(?=@)"
@@ -39,6 +40,7 @@ _RECOGNISABLE = re.compile(
 
 def redact_text(text: str) -> str:
     text = _RECOGNISABLE.sub(HIDDEN, text[:_LONGEST_SCANNED])
+    text = _ATTACHED_PASSWORD.sub(rf"\1{HIDDEN}", text)
     pieces, done = [], 0
     for named in _NAMED.finditer(text):
         secret = named.start() >= done and _SECRET_NAME.search(named[1] or named[2])
@@ -71,6 +73,8 @@ def _redact_word(word: str, before: str, program: str) -> str:
         or (before in ("-u", "--user") and ":" in word)
         or (before == "-p" and program.endswith(("sshpass", "docker")))
     )
+    if word.startswith("-p") and word[2:] and re.search(r"mysql\w*$|sshpass$", program):
+        return f"-p{HIDDEN}"
     if (after_flag or by_position) and not word.startswith("--"):
         return HIDDEN
     # The whole rest of the word is the value, spaces and all.

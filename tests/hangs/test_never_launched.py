@@ -55,15 +55,15 @@ def test_a_slow_import_is_no_fault(tmp_path):
 def test_a_job_that_is_pending_on_real_slurm(tmp_path):
     script, traces = "submitters/runs_srun.py", tmp_path / "traces"
     command = [sys.executable, JOBS / script, "--nodes=2", "true"]
+    occupier = ["srun", "--nodes=2", "sleep", "600"]
 
-    with slurm_cluster() as cluster:
-        with started([*cluster.login, "srun", "--nodes=2", "sleep", "600"], cluster.env):
-            wait_until(lambda: "RUNNING" in cluster.ask("squeue", "-h", "-o%T"), "the first job")
-            options = {"env": cluster.env, "prefix": cluster.login}
-            with running(command, traces, "--stall-after", 3, **options) as job:
-                job.wait_for("NEVER LAUNCHED")
-                assert "PENDING" in cluster.ask("squeue", "-h", "-o%T")
-                verdict = report_saying(traces, "No rank").verdict
+    with slurm_cluster() as cluster, started([*cluster.login, *occupier], cluster.env):
+        wait_until(lambda: "RUNNING" in cluster.ask("squeue", "-h", "-o%T"), "the first job")
+        options = {"env": cluster.env, "prefix": cluster.login}
+        with running(command, traces, "--stall-after", 3, **options) as job:
+            job.wait_for("NEVER LAUNCHED")
+            assert "PENDING" in cluster.ask("squeue", "-h", "-o%T")
+            verdict = report_saying(traces, "No rank").verdict
 
     assert verdict.kind == "never_launched"
     assert f"waits at {marked_line(script)} in <module> on the scheduler" in verdict.summary
