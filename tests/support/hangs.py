@@ -30,7 +30,7 @@ def report_saying(traces, *phrases, evidence="", **options):
         shown = "\n".join([verdict.summary, *verdict.evidence])
         return evidence in shown and all(phrase in verdict.summary for phrase in phrases)
 
-    report, deadline = None, time.monotonic() + 50
+    report, deadline = None, time.monotonic() + PATIENCE / 2
     while not (report and says_it(report.verdict)):
         assert time.monotonic() < deadline, f"the verdict never said {phrases}:\n{report}"
         time.sleep(0.3)
