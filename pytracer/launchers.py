@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 _ELASTIC = ("torchrun", "torch.distributed.run", "torch.distributed.launch")
 _FORKING = (*_ELASTIC, "deepspeed", "deepspeed.launcher.launch", "accelerate", "llamafactory-cli")
 SCHEDULER_CLIENTS = ("srun", "salloc", "sbatch", "qsub", "bsub")
-_REMOTE = (*SCHEDULER_CLIENTS, "mpirun", "mpiexec", "orterun", "prterun")
+REMOTE_LAUNCHERS = (*SCHEDULER_CLIENTS, "mpirun", "mpiexec", "orterun", "prterun")
 _RANK_VARIABLES = (
     ("RANK", "WORLD_SIZE"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
@@ -33,7 +33,7 @@ def program_of(command: Sequence[str]) -> str:
 
 
 def is_launcher(command: Sequence[str]) -> bool:
-    return program_of(command) in (*_FORKING, *_REMOTE)
+    return program_of(command) in (*_FORKING, *REMOTE_LAUNCHERS)
 
 
 def is_elastic_launcher(command: Sequence[str]) -> bool:

@@ -20,6 +20,7 @@ from pytracer.collector.job_torch import torch_of
 from pytracer.collector.spool import BASES
 from pytracer.errors import PytracerError
 from pytracer.installation import library_path
+from pytracer.linkage import nccl_linkage
 from pytracer.probe.devices import read_devices
 from pytracer.probe.stacks import read_python_stacks
 from pytracer.trace.sources import load_attempts
@@ -153,6 +154,14 @@ def _ptrace(python: str) -> Result:
 
 
 def _libraries(torch_dir: str | None) -> Result:
+    if torch_dir and nccl_linkage(torch_dir) == "static":
+        return Result(
+            "libraries",
+            "note",
+            "this torch has NCCL linked in statically: its collectives are traced, but device "
+            "times and the set-up of communicators are missing",
+            "Use a torch that loads libnccl.so.2, as the wheels from PyPI do.",
+        )
     places = [*os.environ.get("LD_LIBRARY_PATH", "").split(":"), *_LIBRARY_HOMES]
     if torch_dir:
         places[:0] = [f"{torch_dir}/lib", f"{Path(torch_dir).parent}/nvidia/*/lib"]

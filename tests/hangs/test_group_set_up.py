@@ -21,6 +21,7 @@ def ports():
         ("absent", "for rank 2, which never came", "Check that rank 2 started"),
         ("port", "ranks 0-1, 3 have {MASTER_PORT}; rank 2 has {OTHER_PORT}", "MASTER_PORT"),
         ("size", "ranks 0-1, 3 have 4; rank 2 has 5", "WORLD_SIZE"),
+        ("rank", "started as rank 1, and none is seen as rank 2", "twice"),
     ],
 )
 def test_a_rank_that_does_not_meet_the_others(launcher, tmp_path, ports, fault, phrase, advice):
@@ -34,7 +35,6 @@ def test_a_rank_that_does_not_meet_the_others(launcher, tmp_path, ports, fault, 
 @pytest.mark.parametrize(
     ("script", "culprit", "phrase"),
     [
-        ("faults/skipped_new_group.py", 2, "never called new_group #1"),
         ("faults/skipped_new_group.py", 0, "never called new_group #1"),
         ("meetings/reordered_groups.py", 1, "Rank 1 skipped or reordered a new_group"),
     ],

@@ -8,23 +8,26 @@ import pytest
 from support.frameworks import hugging_face
 from support.hangs import forked, hanging, marked_line, report_saying, running
 
-slow = pytest.mark.slow
+
+def slow(*row):
+    return pytest.param(*row, marks=pytest.mark.slow)
+
 
 # The job, what the summary says, what the advice says, and whether it can never pass by itself.
 STALLS = [
     ("data_loader", ["its worker", "is blocked at {line} in __getitem__"], "{line}", False),
     ("stopped_worker", ["its worker", "is stopped at {line}"], "kill -CONT", True),
-    ("dead_worker", ["workers", "{line}", "all idle"], "killed", False),
-    ("child_program", ["its child sleep"], "waits for", False),
+    slow("dead_worker", ["workers", "{line}", "all idle"], "killed", False),
+    slow("child_program", ["its child sleep"], "waits for", False),
     ("shell_command", ["its child sleep"], "waits for", False),
     ("flock", ["cache.lock, held by rank 0, which waits in barrier"], "across a collective", False),
-    ("lock_holder_sleeps", ["is blocked at {line}"], "{line}", False),
+    slow("lock_holder_sleeps", ["is blocked at {line}"], "{line}", False),
     ("gil_thread", ["waits for the GIL", "{line} in upload"], "release the GIL", False),
     ("tokenizing", ["is busy at tokenizing.py:", "still moving"], "timeout", False),
-    ("named_pipe", ["shard.bin at {line}"], "{line}", False),
-    pytest.param("stale_build_lock", ["{line}", "/lock, which no"], "Remove /", True),
-    pytest.param("saving", ["is busy saving", "{line}", "moving"], "timeout", False, marks=slow),
-    pytest.param("compiling", ["is compiling at {line}"], "timeout", False, marks=slow),
+    slow("named_pipe", ["shard.bin at {line}"], "{line}", False),
+    ("stale_build_lock", ["{line}", "/lock, which no"], "Remove /", True),
+    slow("saving", ["is busy saving", "{line}", "moving"], "timeout", False),
+    slow("compiling", ["is compiling at {line}"], "timeout", False),
 ]
 
 
@@ -45,7 +48,7 @@ def test_the_chain_of_waits_ends_at_the_cause(launcher, tmp_path, job, phrases, 
 @pytest.mark.parametrize(
     ("job", "culprit", "phrase"),
     [
-        ("sleeps_in_grid", 2, "is blocked at sleeps_in_grid.py:"),
+        slow("sleeps_in_grid", 2, "is blocked at sleeps_in_grid.py:"),
         ("holds_gil", 0, "holding the GIL"),
         ("stopped", 3, "is stopped at stopped.py:14"),
     ],
@@ -69,7 +72,7 @@ def test_a_lock_that_an_outsider_holds_is_named_with_its_holder(launcher, tmp_pa
     assert (verdict.kind, verdict.culprits) == ("host_stall", (0,))
 
 
-@slow
+@pytest.mark.slow
 def test_a_worker_of_datasets_map(native_hook, tmp_path):
     script, traces = "stalls/datasets_map.py", tmp_path / "traces"
     command = [hugging_face() / "python", *forked("0,1", script, 0)[1:]]

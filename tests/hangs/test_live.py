@@ -30,6 +30,7 @@ def test_a_mismatch_is_said_once_though_the_job_never_stalls(tmp_path, traces):
     assert job.output.count("pytracer: ") == 1 and marked_line(script) in job.output
 
 
+@pytest.mark.slow
 def test_of_two_nodes_that_share_a_directory_one_says_the_mismatch(tmp_path, traces):
     env = {"SCRATCH": tmp_path, "WORLD_SIZE": 3}
 

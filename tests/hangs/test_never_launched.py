@@ -80,4 +80,4 @@ def test_a_job_that_runs_on_other_slurm_nodes_is_not_called_pending(tmp_path):
         with running(command, traces, "--stall-after", 5, **options) as job:
             job.wait_for("started")
             job.wait_for("no fault shows yet")
-            assert report_saying(traces).verdict.kind == "inconclusive"
+            assert report_saying(traces, "on other nodes").verdict.kind == "inconclusive"

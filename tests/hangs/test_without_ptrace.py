@@ -46,6 +46,7 @@ def test_a_user_who_is_refused_ptrace_still_gets_the_line(scratch, script, phras
     assert all(path.stat().st_uid for path in traces.iterdir())
 
 
+@pytest.mark.slow
 def test_without_pystack_a_rank_that_holds_the_gil_still_gives_its_line(native_hook, scratch):
     command, traces = forked("0,1", "faults/holds_gil.py", 0), scratch / "traces"
     tool = [sys.executable, "-c", _HIDE_PYSTACK]

@@ -159,6 +159,8 @@ def _alike(stills: Stills, ranks: list[int]) -> list[int]:
 
 def _summary(stills: Stills, waiting: str, roots: list[int]) -> str:
     clause = stills.holdup(roots[0]).clause
+    if waiting.endswith(f" rank {roots[0]}") and len(roots) == 1:  # in a send or a receive
+        return sentence(f"{waiting}, which {clause}.")
     if len(roots) == 1:
         return sentence(f"{waiting} for rank {roots[0]}, which {clause}.")
     return sentence(f"{waiting} for {name_ranks(roots)}. Rank {roots[0]} {clause}.")

@@ -12,7 +12,7 @@ from pytracer.analysis.hosts import Hosts, Task, hosts_of
 from pytracer.analysis.job import Job
 from pytracer.analysis.snapshots import Snapshot, port_of
 from pytracer.analysis.whereabouts import line_of, path_of
-from pytracer.launchers import SCHEDULER_CLIENTS, program_of
+from pytracer.launchers import REMOTE_LAUNCHERS, SCHEDULER_CLIENTS, program_of
 
 _QUEUE_COMMANDS = {"qsub": "qstat -f", "bsub": "bjobs -l"}
 _SLURM_QUEUE = "squeue --me -o '%i %T %r'"
@@ -40,6 +40,12 @@ def detect(job: Job) -> Iterator[Finding]:
 
 def _is_client(task: Task) -> bool:
     return program_of(task.command) in SCHEDULER_CLIENTS
+
+
+def _starts_remotely(task: Task) -> bool:
+    return program_of(task.command) in REMOTE_LAUNCHERS and all(
+        child.is_fork or program_of(child.command) == "ssh" for child in task.children
+    )
 
 
 def _is_at_work(snapshot: Snapshot) -> bool:
@@ -105,6 +111,14 @@ def _ended_at_once(hosts: Hosts) -> Iterator[Finding]:
 
 
 def _not_yet(hosts: Hosts, task: Task, snapshot: Snapshot) -> Finding:
+    if remote := next((t for t in hosts.tasks if t.snapshot and _starts_remotely(t)), None):
+        return Finding(
+            Kind.INCONCLUSIVE,
+            "possible",
+            f"No rank is on record, but {remote.name} may have started some on other nodes.",
+            evidence=(f"  command: {' '.join(remote.command)[:200]}",),
+            next_steps=("Trace into a shared directory, or add the traces from those nodes.",),
+        )
     holdup = explain(hosts, task, snapshot)
     return Finding(
         Kind.INCONCLUSIVE,
