@@ -369,6 +369,7 @@ _ENDINGS = (
     Message("spawn_exit", "terminated with exit code", " #code", "process #local "),
     Message("spawn_exit", "terminated with the following error", "", "Process #local "),
     Message("shell_exit", ": line", r" \d+: \d+ (?P<how>Killed|Segmentation|Bus|Illegal)"),
+    _routine("shell_exit", "it/s]|s/it]", "(?P<how>Killed)"),
     Message("spawn_exit", "died with <Signals.", "(?P<how>SIG[A-Z]+)"),
     Message(
         "rank_exit",
@@ -441,7 +442,7 @@ _SIGNS = (
     _routine(
         "nodes",
         "--nnodes|--num_nodes|--num_machines|nnodes=|NNODES=|SBATCH --nodes|num_nodes:",
-        r"[=\s]*#count",
+        r"[=\s]*#count\b(?!:\d)",
     ),
     _routine(
         "per_node",
@@ -480,9 +481,9 @@ _SIGNS = (
 MESSAGES = (*_WATCHDOG, *_TORCH, *_NCCL, *_DEVICES, *_ASCEND, *_ENDINGS, *_SCHEDULERS, *_SIGNS)
 
 # For RE2. A bare "Error" would select too many lines.
-ALARM_CUES = "|".join(
+SURE_CUES = "|".join(
     [
-        r"[a-z](?:Error|Exception)(?::|\s*$)",
+        r"\]: ?[\w.]+(?:Error|Exception)",
         *(
             re.escape(cue).replace(r"\ ", " ")
             for message in MESSAGES
@@ -491,3 +492,5 @@ ALARM_CUES = "|".join(
         ),
     ]
 )
+POSITION_CUES = r"\] \[[^\]]*Rank \d+\] +(?:Watchdog caught|Received a|failure detected|Timeout at)"
+ALARM_CUES = rf"[a-z](?:Error|Exception)(?::|\s*$)|{SURE_CUES}"

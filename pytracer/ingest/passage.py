@@ -49,13 +49,14 @@ class Passage:
         ]
         self.text = "".join(pieces)
         self._starts = [0, *accumulate(map(len, pieces))]
-        self._first_line = excerpt.first_line
+        first = excerpt.first_line
+        self._numbers = excerpt.line_numbers or range(first, first + len(lines))
         row = context.count("\n")
         cut = len(context) - context.rfind("\n") - (len(self._raw[row]) + 2 - len(pieces[row]))
         self.seen = self._starts[row] + max(0, cut)  # what ends before this was already read
 
     def line_number(self, position: int) -> int:
-        return self._first_line + self._row(position)
+        return self._numbers[min(self._row(position), len(self._numbers) - 1)]
 
     def line_start(self, position: int) -> int:
         return self._starts[self._row(position)]

@@ -50,10 +50,9 @@ class Scanner:
                 self.mentions.add(mention, repeats_count=mention.name in _CALLS)
             self._order += len(passage.text) + 1
         self.whole &= not skimmer.skimmed
-        if skimmer.lines_skipped:
+        if skimmer.overflowed:
             self._problems.append(
-                f"{file} has too many error lines to parse; "
-                f"{skimmer.lines_skipped:,} in its middle were skipped"
+                f"{file} has too many error lines to parse; some in its middle were skipped"
             )
         return self._found > before
 

@@ -16,7 +16,8 @@ _STEP = re.compile(
     r'(?:",\s*line\s*|(?<=\.py):)(\d{1,9}),?\s*in\s*([\w<>.]{1,80})'
 )
 _MARK_BEFORE = re.compile(MARK.pattern + r"\s*\Z")
-_CLASS = re.compile(r"(?:[a-z_]\w*\.)*(?:[A-Z]\w*)?\Z")
+# Matched backwards from "Error": the rest of the class's name, then its modules.
+_CLASS_REVERSED = re.compile(r"(?:\w*[A-Z])?(?:\.\w*[a-z_])*")
 _IN_CODE = re.compile(r"""(?:["'(.]|\braise\s+|\bexcept\s+|nccl)\Z""")
 _LOGGED_FRAME = re.compile(r"(?:\.py:\d+\]|\[\d+/\d+(?:_\d+)?\]|\[WARNING\])\s*\Z")
 _SURVIVED = re.compile(
@@ -33,6 +34,7 @@ _NEARBY_CHARS, _PREFIX_CHARS = 600, 80
 _BREAK = re.compile(r"\n\s*(\S*)")
 _REACH, _REACH_IF_MARKED = 1200, 20_000
 _MOST_FRAMES = 40
+_MOST_BARE = 200  # errors with no traceback and no rank, which a job may log by the million
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +47,7 @@ class Tracebacks:
     def __init__(self, text: str):
         self._text = text
         self._ended: set[int] = set()
+        self._bare = 0
 
     def exception_at(self, start: int, end: int) -> tuple[dict[str, Any], int, int] | None:
         """Given the end of a class name: the exception's fields and extent, if it is one.
@@ -54,8 +57,8 @@ class Tracebacks:
         text = self._text
         if mark := MARK.match(text, start):
             start = end - len(text[mark.end() : end].lstrip())
-        elif name := _CLASS.search(text, max(0, start - 100), start):
-            start = name.start()
+        elif name := _CLASS_REVERSED.match(text[max(0, start - 100) : start][::-1]):
+            start -= name.end()
         if text[start:end] == "Error" or _IN_CODE.search(text, max(0, start - 12), start):
             return None
         steps = self._steps_before(start)
@@ -63,11 +66,13 @@ class Tracebacks:
             return None
         if text[start:end] == "Exception" and not text.startswith(":", end):
             return None
-        said = error_text(text, end) if text.startswith(":", end) else ""
-        stop = _text_end(text, end) if said else end
+        self._bare += not steps
+        if not steps and self._bare > _MOST_BARE and self._rank_at(start) is None:
+            return None
+        stop = _text_end(text, end) if text.startswith(":", end) else end
         self._ended.update(step.position for step in steps[-1:])
         fields = {
-            "text": text[start:end] + said,
+            "text": " ".join(text[start:stop].split()),
             "stack": [step.frame for step in steps if step.frame],
             # torch marks only what nothing caught.
             "unhandled": self._rank_at(start) is not None,
@@ -121,13 +126,13 @@ def _text_end(text: str, start: int) -> int:
     # An error's text can itself begin like a record, as in "RuntimeError: [ERROR] HCCL error".
     end = _TEXT_END.search(text, start + 4, start + _TEXT_CHARS)
     stop = end.start() if end else min(len(text), start + _TEXT_CHARS)
-    breaks = _BREAK.finditer(text, start + 4, stop)
-    return next((found.start() for found in breaks if _ends_a_line(text, found)), stop)
-
-
-def _ends_a_line(text: str, found: re.Match[str]) -> bool:
-    """Word wrap did not make this break if the next word would easily have fitted."""
-    at = found.start()
-    nearby = max(0, at - _NEARBY_CHARS)
-    length = at - max(text.rfind("\n", nearby, at), nearby) + len(found[1])
-    return max(map(len, text[nearby : at + _NEARBY_CHARS].split("\n"))) > length + _PREFIX_CHARS
+    if text.find("\n", start + 4, stop) < 0:
+        return stop
+    # Word wrap did not make a break if the next word would easily have fitted.
+    nearby = max(0, start - _NEARBY_CHARS)
+    widest = max(map(len, text[nearby : stop + _NEARBY_CHARS].split("\n")))
+    for found in _BREAK.finditer(text, start + 4, stop):
+        length = found.start() - max(text.rfind("\n", nearby, found.start()), nearby)
+        if length + len(found[1]) + _PREFIX_CHARS < widest:
+            return found.start()
+    return stop

@@ -167,6 +167,16 @@ def test_a_rank_that_never_saw_calls_end_which_its_peers_finished_is_a_suspect(t
     assert gist(report) == ("stuck_collective", (), (1,), 3)
 
 
+@pytest.mark.parametrize(("last_received", "kind"), [(10, "healthy"), (11, "mismatch")])
+def test_an_all_to_all_may_be_uneven_but_its_totals_must_agree(tmp_path, last_received, kind):
+    counts = zip((10, 20, 30, 40), (40, 30, 20, last_received), strict=True)
+    calls = [entry(1, "all_to_all", size=sent, output_sizes=[[got]]) for sent, got in counts]
+
+    verdict = analyze(write(tmp_path, [dump([call]) for call in calls])).verdict
+
+    assert (verdict.kind, verdict.culprits) == (kind, ())
+
+
 def test_a_log_beside_the_dumps_speaks_for_a_rank_without_one(tmp_path):
     write(tmp_path, mismatch(3)[:3])
     (tmp_path / "job.log").write_text(timeout(3, seq=3, op="BROADCAST"))

@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from pytracer.errors import PytracerError
+from pytracer.ingest import skim, streams
 from pytracer.ingest.streams import CHUNK_BYTES
 from support.large_job import write_large_job
 from support.logs import analyze, analyze_text, gist, timeout, traceback
@@ -95,6 +96,36 @@ def test_an_error_in_the_middle_of_a_large_log_is_found_on_its_line(tmp_path, se
     assert (verdict.kind, verdict.culprits) == ("rank_died", (2,))
     assert f"job.log:{line}: [rank2]: KeyError" in verdict.evidence[0]
     assert "train.py:88" in verdict.evidence[1]
+
+
+@pytest.mark.parametrize("varies", [False, True], ids=["repeated", "all different"])
+def test_a_flood_of_logged_errors_does_not_hide_the_one_that_counts(tmp_path, monkeypatch, varies):
+    for name in ("_HEAD_BYTES", "_TAIL_BYTES", "_FREE_BYTES"):
+        monkeypatch.setattr(skim, name, 1)
+    monkeypatch.setattr(skim, "_BYTES_FOR_ANY_ERROR", 100_000)
+    monkeypatch.setattr(skim, "_MOST_BYTES", 2 * CHUNK_BYTES)
+    monkeypatch.setattr(streams, "CHUNK_BYTES", 1 << 14)
+    chance = random.Random(1)
+    names = ("".join(chance.choices("ghijklmnop", k=20)) if varies else n for n in range(40_000))
+    flood = [f"skipped {name}: ValueError: the image is damaged\n" for name in names]
+    flood.insert(39_000, traceback(2, "KeyError: 'labels'"))
+
+    report = analyze_text(tmp_path, "".join(flood))
+
+    assert gist(report) == ("rank_died", (2,), (), None)
+    assert "some in its middle were skipped" in " ".join(str(report).split())
+
+
+def test_every_rank_counts_among_more_timeouts_than_can_be_read_in_full(tmp_path, monkeypatch):
+    for name in ("_HEAD_BYTES", "_TAIL_BYTES", "_FREE_BYTES"):
+        monkeypatch.setattr(skim, name, 1)
+    monkeypatch.setattr(streams, "CHUNK_BYTES", 1 << 14)
+    lines = [timeout(r, numel=(64, 64) if r == 150 else (8, 8)) + FILLER * 9 for r in range(200)]
+
+    verdict = analyze_text(tmp_path, "".join(lines)).verdict
+
+    assert (verdict.culprits, len(verdict.group.ranks)) == ((150,), 200)
+    assert "job.log:1501: [rank150]" in " ".join(verdict.evidence)
 
 
 def test_a_log_explains_a_trace_that_only_stops(tmp_path):
