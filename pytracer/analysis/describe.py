@@ -149,7 +149,7 @@ def duration(nanoseconds: int) -> str:
 
 def first_line(text: str, most: int = 200) -> str:
     line = text.strip().partition("\n")[0]
-    return line if len(line) <= most else f"{line[: most - 3]}..."
+    return line if len(line) <= most else f"{line[: most - 6].rsplit(' ', 1)[0]} [...]"
 
 
 def short_list(values: Sequence[int], most: int = 8) -> str:

@@ -87,7 +87,7 @@ def _finding(job: Job, group: GroupState, seq: int, camps: list[Camp]) -> Findin
     evidence = [
         *_agreement(camps, seq, step),
         *_origins(shown[:3]),
-        *shift,
+        *([shift.text, *shift.earlier] if shift else []),
         *_limits(group, camps, blame),
     ]
     table = [_row(job, group, camp) for camp in shown]
@@ -95,6 +95,7 @@ def _finding(job: Job, group: GroupState, seq: int, camps: list[Camp]) -> Findin
         table.append((name_ranks(rest), "other calls"))
     stacks = [camp.member.process.stack(camp.call.site) for camp in (usual, odd)]
     causes = ["op"] if shift else fields  # a rank that is out of step needs no padding or casting
+    suspect_from = None if shift and shift.earlier else step
     return Finding(
         Kind.MISMATCH,
         "proven",
@@ -104,7 +105,7 @@ def _finding(job: Job, group: GroupState, seq: int, camps: list[Camp]) -> Findin
         group=group.ref,
         seq=seq,
         evidence=tuple(evidence),
-        next_steps=advise(causes, usual.call.op, stacks, step, [usual.label, odd.label]),
+        next_steps=advise(causes, usual.call.op, stacks, suspect_from, [usual.label, odd.label]),
         table=tuple(table),
         began_ns=min(camp.call.issued_ns for camp in shown),
     )

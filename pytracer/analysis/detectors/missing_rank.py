@@ -17,7 +17,7 @@ from pytracer.analysis.describe import (
 from pytracer.analysis.describe_waits import describe_chain, edges_of, position_of, typical_wait
 from pytracer.analysis.finding import Confidence, Finding, Kind
 from pytracer.analysis.job import Job
-from pytracer.analysis.shifts import hidden_position
+from pytracer.analysis.repeats import CallsAround, hidden_position
 from pytracer.analysis.state import RankState
 from pytracer.analysis.wait_graph import Blockage
 from pytracer.ranges import name_ranks
@@ -114,7 +114,11 @@ def _skip_or_extra(job: Job, blockage: Blockage, states: list[RankState]) -> Ite
         yield f"It may be an extra call, and then the fault is on {name_ranks(blockage.waiters)}."
     else:
         yield sentence(f"{name_ranks(blockage.absent)} skipped a call, or left a loop early.")
-    yield from hidden_position(job, blockage.group.members[blockage.waiters[0]], blockage.seq)
+    members = blockage.group.members
+    if absent := [rank for rank in blockage.absent if rank in members]:
+        ranks = blockage.waiters[0], absent[0]
+        having, lacking = (CallsAround(job, members[rank], blockage.seq) for rank in ranks)
+        yield from hidden_position(having, lacking, whole_rounds=True)
 
 
 def _advice(job: Job, blockage: Blockage, states: list[RankState]) -> Iterator[str]:

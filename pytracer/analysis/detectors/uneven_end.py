@@ -9,7 +9,7 @@ from pytracer.analysis.blame import blame_minority
 from pytracer.analysis.describe import describe_origin, describe_position, plural, sentence
 from pytracer.analysis.finding import Finding, Kind
 from pytracer.analysis.job import Job
-from pytracer.analysis.shifts import hidden_position
+from pytracer.analysis.repeats import CallsAround, hidden_position
 from pytracer.analysis.state import GroupState
 from pytracer.ranges import name_ranks
 
@@ -45,6 +45,7 @@ def _finding(job: Job, group: GroupState) -> Iterator[Finding]:
         summary = (
             f"{name_ranks(by_count[seq - 1])} skipped a call: only the others made {position}."
         )
+    behind = CallsAround(job, group.members[by_count[seq - 1][0]], seq)
     origin = describe_origin(ahead.process, call)
     yield Finding(
         Kind.MISMATCH,
@@ -56,7 +57,7 @@ def _finding(job: Job, group: GroupState) -> Iterator[Finding]:
         seq=seq,
         evidence=(
             *([f"Rank {ahead.rank} came from {origin}"] if origin else []),
-            *hidden_position(job, ahead, seq),
+            *hidden_position(CallsAround(job, ahead, seq), behind, whole_rounds=True),
             "Every rank exited cleanly, so nothing reported it.",
         ),
         next_steps=("Make every rank of the group issue the same collectives.",),
