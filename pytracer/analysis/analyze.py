@@ -13,6 +13,7 @@ from pytracer.analysis.finding import Finding, Kind, Report
 from pytracer.analysis.job import Job
 from pytracer.analysis.no_fault import verdict_without_fault
 from pytracer.analysis.ranking import rank_findings
+from pytracer.trace.process import DAMAGE
 from pytracer.trace.sources import PathLike, load_attempts
 from pytracer.trace.trace import Trace
 
@@ -62,7 +63,7 @@ def _findings(job: Job) -> Iterator[Finding]:
         detector = importlib.import_module(f"{detectors.__name__}.{found.name}")
         try:
             yield from (within_dump_limits(job, finding) for finding in detector.detect(job))
-        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        except DAMAGE as error:
             # Events come from files, which may be damaged. The other detectors still count.
             summary = f"The {found.name} check could not read this input: {error!r}"
             yield Finding(Kind.WARNING, "proven", summary, internal_error=True)

@@ -63,7 +63,8 @@ def _code_of(module: ModuleType) -> Iterator[CodeType]:
     pending = [
         value.__code__
         for value in values
-        if isinstance(value, FunctionType) and value.__module__ == module.__name__
+        # Not by __module__: a @contextmanager has ours, but its code is shared with the job's.
+        if isinstance(value, FunctionType) and value.__globals__ is vars(module)
     ]
     while pending:
         code = pending.pop()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -12,6 +13,8 @@ from pytracer.ranges import unfold
 from pytracer.trace.calls import Calls
 
 Origin = Literal["trace", "snapshot", "dump", "log"]
+# What reading an event raises if its file is damaged, or comes from a stranger.
+DAMAGE = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
 _OUR_WRAPPERS = "/pytracer/capture/"
 
 
@@ -171,12 +174,13 @@ class Process:
 
     def stack(self, site: int) -> tuple[Frame, ...]:
         """The Python frames of a call site, outermost first."""
+        sites, frames = self._sites_and_frames
         stack: list[Frame] = []
         seen = set()
-        while site not in seen and (data := self._sites.get(site)):
+        while site not in seen and site in sites:
             seen.add(site)
-            stack[:0] = [self._frames[id_] for id_ in data["frames"] if id_ in self._frames]
-            site = data.get("within", 0)
+            ids, site = sites[site]
+            stack[:0] = [frames[id_] for id_ in ids if id_ in frames]
         return tuple(frame for frame in stack if _OUR_WRAPPERS not in frame.file)
 
     def label(self, label: int) -> str:
@@ -192,7 +196,9 @@ class Process:
     def _texts(self, name: str, key: str) -> dict[int, str]:
         if name not in self._text_tables:
             found = (event.data for event in self.named(name))
-            self._text_tables[name] = {data.get(key, 0): data.get("text", "") for data in found}
+            self._text_tables[name] = {
+                data[key]: str(data.get("text", "")) for data in found if type(data.get(key)) is int
+            }
         return self._text_tables[name]
 
     @cached_property
@@ -200,13 +206,15 @@ class Process:
         return {}
 
     @cached_property
-    def _sites(self) -> dict[int, Mapping[str, Any]]:
-        return {event.data["id"]: event.data for event in self.named("site")}
-
-    @cached_property
-    def _frames(self) -> dict[int, Frame]:
-        rows = (row for site in self._sites.values() for row in site.get("new_frames", ()))
-        return {id_: Frame(file, line, function) for id_, file, line, function in rows}
+    def _sites_and_frames(self) -> tuple[dict[int, tuple[list[int], int]], dict[int, Frame]]:
+        """A site is its frames' ids and the site that it is within. A damaged one has no stack."""
+        sites, frames = {}, {}
+        for data in (event.data for event in self.named("site")):
+            with contextlib.suppress(*DAMAGE):
+                for id_, file, line, function in data.get("new_frames", ()):
+                    frames[int(id_)] = Frame(str(file), int(line), str(function))
+                sites[int(data["id"])] = list(map(int, data["frames"])), int(data.get("within", 0))
+        return sites, frames
 
 
 def _group_from(data: Mapping[str, Any]) -> Group:

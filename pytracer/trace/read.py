@@ -15,7 +15,7 @@ import numpy as np
 from pytracer._readers import read_calls, read_outline
 from pytracer.errors import PytracerError
 from pytracer.trace.calls import Calls, Splits
-from pytracer.trace.process import Event, Header, Origin, Process
+from pytracer.trace.process import DAMAGE, Event, Header, Origin, Process
 from pytracer.trace.schema import CODES, FORMAT_VERSION, ROW, ROW_NAMES
 
 STREAM_MAGIC = b"\xff\xff\xff\xff"
@@ -55,8 +55,10 @@ def read_file(path: Path) -> Contents:
     process = Process(str(path), header, starmap(Event, events), load_calls, last_call_ns)
     try:
         _ = process.rank, process.world_size, process.groups, process.ending
-    except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
+    except DAMAGE:
         raise NotATrace("is damaged") from None
+    if not all(0 <= number < 2**31 for number in (process.rank or 0, process.world_size)):
+        raise NotATrace("is damaged")
     return Contents(process, whole_bytes, cut_off=whole_bytes < size)
 
 

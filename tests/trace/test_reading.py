@@ -171,3 +171,18 @@ def test_nodes_whose_clocks_are_an_hour_apart_form_one_run(tmp_path):
     write(tmp_path, mismatched(host="b", start_ns=EPOCH + HOUR)[3:])
 
     assert pytracer.analyze(tmp_path).verdict.culprits == (2,)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_events_with_values_of_the_wrong_type_spoil_only_their_own_file(tmp_path, seed):
+    rng, ranks = random.Random(seed), mismatched()
+    ranks[2].event("label", id=1, text="weight")
+    ranks[2].event("error", call=1, text="timed out")
+    for event in rng.sample(ranks[2].events, 2):
+        if event.data:
+            wrong = rng.choice([None, -1, "x", [], {}, [[1]], 10**30, 1.5])
+            event.data[rng.choice(list(event.data))] = wrong
+    write(tmp_path, ranks)
+
+    assert pytracer.analyze(tmp_path).verdict.culprits in ((2,), ())
+    assert {0, 1, 3} <= set(pytracer.load(tmp_path).collectives["rank"].to_pylist())
