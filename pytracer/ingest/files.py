@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from itertools import chain
 from pathlib import Path
@@ -12,39 +13,45 @@ from pytracer.ingest.dump_entries import Dump
 from pytracer.ingest.dump_file import is_json_dump, is_pickle, read_dump
 from pytracer.ingest.scan import Scanner
 from pytracer.ingest.streams import Unreadable, as_text, read_chunks
+from pytracer.progress_bars import bar
 from pytracer.trace.process import Process
 
 
 def read_untraced(paths: Sequence[Path], problems: list[str]) -> list[Process]:
     """What cannot be read is named in `problems`."""
     scanner, dumped = Scanner(problems), []
-    for path in paths:
-        name = "<stdin>" if str(path) == "-" else str(path)
-        try:
-            if dump := _read(path, name, scanner, problems):
-                dumped.append(dump)
-        except Unreadable as error:
-            problems.append(f"{name} {error}")
-        except OSError as error:
-            problems.append(f"{name} cannot be read: {error.strerror}")
+    with bar("reading", sum(map(_size, paths)) or None, "B") as advance:
+        for path in paths:
+            name = "<stdin>" if str(path) == "-" else str(path)
+            try:
+                with closing(read_chunks(path, problems, advance)) as chunks:
+                    if dump := _read(name, chunks, scanner):
+                        dumped.append(dump)
+            except Unreadable as error:
+                problems.append(f"{name} {error}")
+            except OSError as error:
+                problems.append(f"{name} cannot be read: {error.strerror}")
     logged = log.processes_from(scanner.mentions, scanner.whole)
     return [*dumps.processes_from(dumped, problems), *logged]
 
 
-def _read(path: Path, name: str, scanner: Scanner, problems: list[str]) -> Dump | None:
-    with closing(read_chunks(path, problems)) as chunks:
-        first = next(chunks, b"")
-        if not first:
-            raise Unreadable("is empty")
-        if is_pickle(first):
-            return read_dump(name, first, chunks)
-        text = as_text(first, chunks)
-        first = next(text, b"")
-        if is_json_dump(first):
-            return read_dump(name, first, text)
-        if not scanner.scan(name, chain([first], text)):
-            raise Unreadable(
-                "is not a trace or a Flight Recorder dump, and holds no message of a distributed "
-                "job that pytracer knows"
-            )
+def _size(path: Path) -> int:
+    return os.path.getsize(path) if os.path.isfile(path) else 0
+
+
+def _read(name: str, chunks: Iterator[bytes], scanner: Scanner) -> Dump | None:
+    first = next(chunks, b"")
+    if not first:
+        raise Unreadable("is empty")
+    if is_pickle(first):
+        return read_dump(name, first, chunks)
+    text = as_text(first, chunks)
+    first = next(text, b"")
+    if is_json_dump(first):
+        return read_dump(name, first, text)
+    if not scanner.scan(name, chain([first], text)):
+        raise Unreadable(
+            "is not a trace or a Flight Recorder dump, and holds no message of a distributed "
+            "job that pytracer knows"
+        )
     return None

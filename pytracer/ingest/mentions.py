@@ -13,6 +13,7 @@ from pytracer.ranges import MAX_RANKS
 
 _MOST_PER_NAME = 20_000
 _LARGEST = 1 << 62
+LARGEST_WORLD = 1 << 18  # a larger size in a log is damage, and would be slow to believe
 
 
 @dataclass(slots=True, eq=False)

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from pytracer.ingest.drafts import Draft
-from pytracer.ingest.mentions import Mention, Mentions
+from pytracer.ingest.mentions import LARGEST_WORLD, Mention, Mentions
 from pytracer.ranges import MAX_RANKS
 
 Key = TypeVar("Key", bound=Hashable)
@@ -74,13 +74,13 @@ class Roster:
         """0 unless the log states it, and nothing in the log contradicts it."""
         sizes = (m.rank("size") or 0 for m in self._mentions("world", "library_init", "hccl_init"))
         size = max(sizes, default=0) or self._launched_size()
-        return size if size > max((m.voice.rank or 0 for m in self._all), default=0) else 0
+        spoken = max((m.voice.rank or 0 for m in self._all), default=0)
+        return size if spoken < size <= LARGEST_WORLD else 0
 
     def _launched_size(self) -> int:
         nodes = {m.rank("count") for m in self._mentions("nodes")} or {int(self._is_standalone)}
         per_node = {m.rank("count") for m in self._mentions("per_node")}
-        size = (nodes.pop() or 0) * (per_node.pop() or 0) if len(nodes) == len(per_node) == 1 else 0
-        return size if size < MAX_RANKS else 0
+        return (nodes.pop() or 0) * (per_node.pop() or 0) if len(nodes) == len(per_node) == 1 else 0
 
     @cached_property
     def _reported(self) -> set[int]:

@@ -9,7 +9,7 @@ import io
 import re
 import sys
 import zlib
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import IO, cast
@@ -31,17 +31,25 @@ class Unreadable(Exception):
     """Its text completes a sentence that starts with the file's name."""
 
 
-def read_chunks(path: Path, problems: list[str]) -> Generator[bytes, None, None]:
-    """A damaged gzip file gives what precedes the damage, and a problem."""
+def read_chunks(
+    path: Path, problems: list[str], advance: Callable[[int], object]
+) -> Generator[bytes, None, None]:
+    """A damaged gzip file gives what precedes the damage, and a problem.
+
+    `advance` is told how many bytes of the file were read.
+    """
     with contextlib.ExitStack() as stack:
         file = sys.stdin.buffer if str(path) == "-" else stack.enter_context(open(path, "rb"))
         source = cast(io.BufferedIOBase, file)
         if cast(io.BufferedReader, file).peek(2)[:2] == _GZIP_MAGIC:
             source = stack.enter_context(gzip.GzipFile(fileobj=cast(IO[bytes], file)))
-        chunk = bytearray()
+        chunk, told = bytearray(), 0
         try:
             while piece := source.read1(CHUNK_BYTES - len(chunk)):
                 chunk += piece
+                position = file.tell() if file.seekable() else told + len(piece)
+                advance(position - told)
+                told = position
                 if len(chunk) == CHUNK_BYTES:
                     yield bytes(chunk)
                     chunk.clear()

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pytracer.ingest.drafts import DEFAULT_GROUP, printed_group
-from pytracer.ingest.mentions import Mention, Mentions
+from pytracer.ingest.mentions import LARGEST_WORLD, Mention, Mentions
 from pytracer.ingest.operations import op_named
 from pytracer.ingest.roster import Roster
 from pytracer.trace.calls import Call
@@ -185,7 +185,7 @@ def _size_groups(timeouts: list[_Record]) -> None:
     for records in members.values():
         gathers = (r.mention for r in records if op_named(r.mention.fields["op"]) in _SHARDED)
         sizes = {_multiple(mention) for mention in gathers}
-        if len(sizes) == 1 and max(r.index or 0 for r in records) < min(sizes) < 1 << 20:
+        if len(sizes) == 1 and max(r.index or 0 for r in records) < min(sizes) <= LARGEST_WORLD:
             for record in records:
                 record.group = {"size": min(sizes), **record.group}
 

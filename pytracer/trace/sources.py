@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pytracer.errors import PytracerError
+from pytracer.progress_bars import counted
 from pytracer.trace.process import Process
 from pytracer.trace.read import STREAM_MAGIC, NotATrace, read_file
 from pytracer.trace.runs import Run, sort_into_runs
@@ -24,7 +25,7 @@ def load_attempts(paths: Sequence[PathLike], run: str | None = None) -> list[Tra
     traced: list[Process] = []
     others: list[Path] = []
     problems: list[str] = []
-    for path in _files(paths):
+    for path in counted(list(_files(paths)), "reading", "file"):
         if not _looks_like_trace(path):
             others.append(path)
             continue

@@ -3,8 +3,10 @@
 import gzip
 import json
 import random
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -126,6 +128,26 @@ def test_every_rank_counts_among_more_timeouts_than_can_be_read_in_full(tmp_path
 
     assert (verdict.culprits, len(verdict.group.ranks)) == ((150,), 200)
     assert "job.log:1501: [rank150]" in " ".join(verdict.evidence)
+
+
+def test_an_absurd_world_size_is_not_believed(tmp_path):
+    report = analyze_text(tmp_path, "world_size=4194303\n" + AGREEING)
+
+    assert report.verdict.group.ranks == (0, 1, 2)
+
+
+def test_logs_with_random_damage_never_raise(tmp_path):
+    chance = random.Random(1)
+    texts = [path.read_text() for path in sorted(Path(__file__).parent.glob("cases/*/job.log"))]
+    numbers = ["", "0", "-1", "2147483648", "18446744073709551615", "9" * 5000, "\u0663", "{}"]
+
+    for _ in range(150):
+        pieces = re.split(r"(\d+)", "".join(chance.sample(texts, 2)))
+        for at in chance.sample(range(len(pieces)), len(pieces) // 10):
+            pieces[at] = chance.choice(numbers)
+        report = analyze_text(tmp_path, "NCCL INFO\n" + "".join(pieces))
+
+        assert json.dumps(report.to_dict()) and str(report)
 
 
 def test_a_log_explains_a_trace_that_only_stops(tmp_path):
