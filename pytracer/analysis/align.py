@@ -19,6 +19,8 @@ from pytracer.trace.history import FINEST_STRIDE, History
 from pytracer.trace.process import Process
 from pytracer.trace.vocabulary import Layer, Op
 
+_FEW_GROUPS = 8  # a pass for each is then quicker than a sort
+
 
 class Aligner:
     def __init__(self, any_trimmed: bool) -> None:
@@ -39,7 +41,7 @@ class Aligner:
         progress = Progress(state, calls)
         marks = signatures(calls)
         well = (progress.done_ns > 0) & (calls["error"] == 0)
-        is_collective = calls["op"] <= Op.COALESCED
+        is_collective = calls["op"] <= Op.COALESCED.value
         for id_, rows in _rows_by_group(calls["group"], progress.rows):
             if group := groups.get(id_):
                 member = group.members[rank]
@@ -95,7 +97,7 @@ class Aligner:
         member.clashes = self._ledgers[group].compare(seqs, marks[rows])
         if self._digests is not None and member.process.header.origin == "trace":
             _compare_digests(self._digests[group], member, seqs, marks[rows])
-        exchanges = rows[calls["op"][rows] == Op.ALL_TO_ALL]
+        exchanges = rows[calls["op"][rows] == Op.ALL_TO_ALL.value]
         if len(exchanges) and _has_exact_splits(group, member):
             own = calls.take(exchanges[calls["count_in"][exchanges] >= 0])
             balance = exchange_balance(own, member.index or 0, group.group.size)
@@ -128,8 +130,10 @@ def _rows_by_group(groups: Column, wanted: Column) -> list[tuple[int, Column]]:
     if not len(rows):
         return []
     ids = groups[rows]
-    if (ids == ids[0]).all():
-        return [(int(ids[0]), rows)]
+    first, last = int(ids.min()), int(ids.max())
+    if last - first < _FEW_GROUPS:
+        found = ((id_, rows[ids == id_]) for id_ in range(first, last + 1))
+        return [(id_, own) for id_, own in found if len(own)]
     order = np.argsort(ids, kind="stable")
     bounds = [0, *(np.flatnonzero(np.diff(ids[order])) + 1).tolist(), len(rows)]
     pieces = (order[start:end] for start, end in pairwise(bounds))

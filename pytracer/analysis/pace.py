@@ -79,7 +79,9 @@ class Pace:
 
 def is_meeting(calls: Calls) -> Column:
     """An uneven or empty exchange need not wait for every member."""
-    meets = _IS_MEETING.take(calls["op"]) & ((calls["count_in"] != 0) | (calls["op"] == Op.BARRIER))
+    meets = _IS_MEETING.take(calls["op"]) & (
+        (calls["count_in"] != 0) | (calls["op"] == Op.BARRIER.value)
+    )
     if calls.splits is not None:
         empty = np.append(0, np.cumsum(calls.splits.values == 0))
         meets &= empty[calls.splits.ends] == empty[calls.splits.starts]
@@ -94,7 +96,7 @@ def timings_of(calls: Calls) -> Timings:
         timed = reached > 0
         began, blocked = np.where(timed, reached, began), np.where(timed, reached, blocked)
         ended = np.where(timed, finished, ended)
-    well = (calls["op"] <= Op.RECV) & (calls["parent"] == 0) & (calls["error"] == 0)
+    well = (calls["op"] <= Op.RECV.value) & (calls["parent"] == 0) & (calls["error"] == 0)
     rows = np.flatnonzero(well & (began > 0) & (ended >= began))
     if len(rows) < len(began):
         began, blocked, ended = began[rows], blocked[rows], ended[rows]

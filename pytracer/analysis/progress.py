@@ -23,7 +23,9 @@ class Progress:
     def __init__(self, state: RankState, calls: Calls):
         self._state, self._calls = state, calls
         flags, parents = calls["flags"], calls["parent"]
-        self.rows = (calls["op"] <= Op.RECV) & (parents == 0) & (flags & Flag.REJECTED.value == 0)
+        self.rows = (
+            (calls["op"] <= Op.RECV.value) & (parents == 0) & (flags & Flag.REJECTED.value == 0)
+        )
         self.done_ns = calls["done_ns"]
         self._watched = flags & Flag.WATCHED.value > 0
         self._device_began: Column | None = None
@@ -113,6 +115,8 @@ class Progress:
     def _oldest_of_each_queue(self, pending: Column) -> Column:
         """A host can be hundreds of calls ahead of its device, in any number of groups."""
         calls, timed = self._calls, pending[self._timed[pending]]
+        if not len(timed):
+            return timed
         peers = (calls["peer"][timed] + 1) * 2 + (calls["op"][timed] == Op.SEND)
         channels = np.where(calls["op"][timed] >= Op.SEND, peers, 0)
         queues = calls["group"][timed].astype(np.int64) << 32 | channels
