@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pytracer.errors import PytracerError
+from pytracer.progress_bars import counted
 from pytracer.trace.process import Process
 from pytracer.trace.read import STREAM_MAGIC
 from pytracer.trace.trace import Trace
@@ -25,7 +26,7 @@ def write_parquet(trace: Trace, file: BinaryIO) -> None:
     with pq.ParquetWriter(file, Trace([]).collectives.schema, compression="zstd") as writer:
         tables: list[pa.Table] = []
         rows = 0
-        for process in trace.ranks.values():
+        for process in counted(trace.ranks.values(), "exporting", "rank"):
             tables.append(Trace([process]).collectives)
             rows += len(tables[-1])
             if rows >= _ROWS_PER_GROUP:
@@ -44,7 +45,7 @@ def write_arrow(trace: Trace, directory: Path) -> None:
         # One name keeps them one run, whatever times the logs among them give.
         run = next((p.header.run for p in trace.processes if p.header.run), "")
         run = run or trace.name.partition("/")[0] or "export"
-        for number, process in enumerate(trace.processes):
+        for number, process in enumerate(counted(trace.processes, "exporting", "file")):
             _write_one(directory / _file_name(process, number), process, run)
     except FileExistsError:
         raise PytracerError(f"{directory} is a file; --format arrow writes a directory") from None

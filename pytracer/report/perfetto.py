@@ -14,6 +14,7 @@ from pytracer.analysis.describe import describe_stack
 from pytracer.analysis.snapshots import Snapshot
 from pytracer.analysis.state import RankState
 from pytracer.errors import PytracerError
+from pytracer.progress_bars import counted
 from pytracer.report.activity import (
     Activity,
     Status,
@@ -43,7 +44,7 @@ def write_perfetto(diagnosis: Diagnosis, file: BinaryIO) -> None:
         raise PytracerError("the input holds no times to draw; --format parquet needs none")
     about = {"verdict": headline(verdict), "summary": verdict.summary, "origin_ns": origin}
     file.write(f'{{"metadata": {json.dumps(about)}, "traceEvents": [\n'.encode())
-    for number, (rank, state) in enumerate(seen.states.items()):
+    for number, (rank, state) in enumerate(counted(seen.states.items(), "exporting", "rank")):
         header = state.process.header
         name = f"rank {rank}" + (f" ({header.host})" if header.host else "")
         name += f": {verdict.kind}" if rank in verdict.culprits else ""

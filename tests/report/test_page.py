@@ -1,16 +1,24 @@
 """The page, in real headless Chromium. `opened` fails on any request and any console message."""
 
 import contextlib
+import os
 import re
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+import pytracer
+from pytracer.analysis.snapshots import snapshot_from
 from pytracer.cli import main
+from pytracer.errors import PytracerError
 from pytracer.trace.vocabulary import Flag, Op
 from support.browser import bars, chromium, click_on, opened, point_at, rows, until
 from support.large_job import write_large_dumps, write_large_job
 from support.paced_job import PacedJob
+from support.processes import PATIENCE, wait_until
 from support.synthetic import MILLISECOND, Rank, world, write
 
 CASES = Path(__file__).parents[1] / "ingest" / "cases"
@@ -98,9 +106,29 @@ def test_a_real_cycle_of_receives_opens_on_the_receives(view, record):
     assert "cycle" in page.inner_text("#waits .note")
 
 
-def test_a_real_host_stall_shows_its_chain_of_waits_and_its_stacks(view, record):
-    early = {"PYTRACER_STALL_AFTER": 1}
-    page = view(record("faults/sleeps_in_grid.py", 2, env=early, hang_seconds=8).directory)
+def pids_once_seen_hanging(directory, size, line):
+    """Of all ranks, when a snapshot shows each at that line of the job or beyond."""
+
+    def is_seen(process):
+        stacks = (snapshot_from(event).stack for event in process.named("snapshot"))
+        return any(f.line >= line and "faults" in f.file for stack in stacks for f in stack)
+
+    time.sleep(0.5)
+    with contextlib.suppress(PytracerError):
+        seen = [p.header.pid for p in pytracer.load(directory).ranks.values() if is_seen(p)]
+        return len(seen) == size and seen
+
+
+def test_a_real_host_stall_shows_its_chain_of_waits_and_its_stacks(view, record, tmp_path):
+    options = {"env": {"PYTRACER_STALL_AFTER": 1}, "hang_seconds": PATIENCE}
+    with ThreadPoolExecutor() as pool:
+        job = pool.submit(record, "faults/sleeps_in_grid.py", 2, **options)
+        pids = wait_until(lambda: pids_once_seen_hanging(tmp_path / "real", 4, line=15))
+        for number in (signal.SIGSTOP, signal.SIGKILL):  # so that none sees another die
+            for pid in pids:
+                os.kill(pid, number)
+
+    page = view(job.result().directory)
 
     boxes = sorted(bars(page, "waits"), key=lambda bar: bar.left)
     assert boxes[0].text.startswith("rank 1 |")  # it waits for the culprit only through rank 3
@@ -233,6 +261,26 @@ def test_a_thousand_ranks_fold_and_the_culprit_does_not(view, tmp_path):
     assert texts(page, style="waiting")[0].startswith("all_reduce #450")
 
 
+def test_a_culprit_that_waits_among_others_has_its_own_box(view):
+    ranks = world(4)
+    for rank in ranks:
+        pair = f"pair{rank.rank & ~1}"
+        rank.join(pair, [rank.rank & ~1, rank.rank | 1])
+        for _ in range(6):
+            rank.call(group=pair)
+            rank.call()
+        if rank.rank < 2:
+            rank.call(group=pair)
+        rank.block(group=pair if rank.rank == 3 else "0")  # rank 2 has swapped the two
+        rank.pass_time(600)
+
+    page = view(ranks)
+
+    boxes = {bar.text.split(" | ")[0]: bar.style for bar in bars(page, "waits")}
+    assert boxes == {"rank 2 (culprit)": "fault", "rank 3": "waiting", "ranks 0-1": "waiting"}
+    assert page.locator("#waits .annotation").count() == 3
+
+
 def test_the_stall_stacks_of_many_ranks_merge_and_the_odd_one_stays_readable(view):
     ranks = world(200)
     for rank in ranks:
@@ -259,7 +307,7 @@ def test_the_stall_stacks_of_many_ranks_merge_and_the_odd_one_stays_readable(vie
 def test_a_rank_that_never_made_a_group_has_a_lane_and_a_stack(view):
     ranks = world(3, healthy_calls=0)
     for rank in ranks:
-        del rank.events[0 if rank.rank == 1 else 1 :]
+        del rank.events[0 if rank.rank == 1 else 1]  # its rank; the others' group
         environment = {"RANK": str(rank.rank), "WORLD_SIZE": "3"}
         rank.event("process", command=["python", "train.py"], environment=environment)
         rank.pass_time(2)

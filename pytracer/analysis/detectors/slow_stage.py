@@ -14,6 +14,7 @@ import numpy as np
 from pytracer.analysis.describe import describe_origin, duration, sentence, short_site
 from pytracer.analysis.finding import Finding, Kind
 from pytracer.analysis.job import Job
+from pytracer.analysis.lateness import late_members
 from pytracer.analysis.pace import is_meeting, timings_of
 from pytracer.analysis.state import RankState
 from pytracer.ranges import name_ranks
@@ -43,6 +44,8 @@ class _Stage:
 def detect(job: Job) -> Iterator[Finding]:
     meetings = max((pace.meetings for pace in job.pace.groups.values()), default=0)
     if meetings >= _ENOUGH_MEETINGS or len(job.ranks) > _MOST_RANKS:
+        return
+    if any(late for pace in job.pace.groups.values() for late in late_members(pace)):
         return
     stages = {rank: stage for rank, state in job.ranks.items() if (stage := _stage(job, state))}
     for linked in _linked(stages):

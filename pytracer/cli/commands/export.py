@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
+from pytracer.cli import batch_work
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", metavar="PATH", help="a file, a directory, or -")
@@ -16,6 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
+    batch_work.prepare()
     from pytracer.analysis.analyze import diagnose
     from pytracer.cli import say
     from pytracer.report.export import write_arrow, write_parquet

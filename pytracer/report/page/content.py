@@ -12,6 +12,7 @@ from pytracer.analysis.bandwidth import Bandwidth, Rate
 from pytracer.analysis.clocks import Clock, estimate_clocks, offsets_by_rank
 from pytracer.analysis.describe import describe_group
 from pytracer.analysis.state import GroupState, RankState
+from pytracer.progress_bars import counted
 from pytracer.ranges import name_ranks
 from pytracer.report.activity import Activity, Status, activity_of, origin_of, stalls_of
 from pytracer.report.page.alignment import MOST_GROUPS, Alignment, choose_groups
@@ -42,7 +43,7 @@ class Content:
 
 def gather(diagnosis: Diagnosis) -> Content:
     gatherer = _Gatherer(diagnosis)
-    for state in gatherer.seen.states.values():
+    for state in counted(gatherer.seen.states.values(), "drawing", "rank"):
         gatherer.add(state)
     return Content(
         gatherer.to_json(), gatherer.clocks, gatherer.bandwidth.rates(), len(gatherer.seen.states)
@@ -76,7 +77,8 @@ class _Gatherer:
 
     def add(self, state: RankState) -> None:
         process, calls = state.process, state.process.calls()
-        groups = {id_: self._groups[group.key] for id_, group in process.groups.items()}
+        joined = process.groups if state.rank in self._job.ranks else {}
+        groups = {id_: self._groups[group.key] for id_, group in joined.items()}
         activity = activity_of(state, calls)
         for group in self._alignments.keys() & groups.values():
             self._alignments[group].add(group.members[state.rank], activity)

@@ -89,6 +89,6 @@ def _to_json(step: Step, node: _Node, roles: Roles) -> dict[str, Any]:
 def _name(processes: list[Sighting]) -> str:
     ranks = [process.rank for process in processes if process.rank is not None]
     others = [process.name for process in processes if process.rank is None]
-    if len(others) > 2:
+    if len(others) > 1:
         others = [f"{len(others):,} {'other ' if ranks else ''}processes"]
     return " and ".join([name_ranks(ranks, 4), *others] if ranks else others)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from pytracer.analysis.describe import describe_ending
@@ -18,19 +19,23 @@ def wait_picture(seen: Sightings, report: Report, roles: Roles) -> dict[str, Any
     shown = edges[:_MOST_WAITS]
     if not any(edge.awaited for edge in shown):
         return None
-    boxes = [(set(edge.waiters), f"in {edge.what}") for edge in shown]
+    culprits = set(report.verdict.culprits)
+
+    def apart(ranks: set[int]) -> Iterator[set[int]]:
+        return filter(None, (ranks & culprits, ranks - culprits))
+
+    sources = [(ranks, edge) for edge in shown for ranks in apart(set(edge.waiters))]
+    boxes = [(ranks, f"in {edge.what}") for ranks, edge in sources]
     waiting = {rank for edge in edges for rank in edge.waiters}
     for edge in shown:
         rest = set(edge.awaited).difference(*(ranks for ranks, _ in boxes))
-        for ranks in (rest - waiting, rest & waiting):
-            if ranks:
-                text = "in further waits" if ranks <= waiting else _fate(seen, ranks)
-                boxes.append((ranks, text))
+        boxes += [(ranks, _fate(seen, ranks)) for ranks in apart(rest - waiting)]
+        boxes += [(ranks, "in further waits") for ranks in apart(rest & waiting)]
     return {
         "boxes": [_box(ranks, text, roles) for ranks, text in boxes],
         "arrows": [
             [source, target]
-            for source, edge in enumerate(shown)
+            for source, (_, edge) in enumerate(sources)
             for target, (ranks, _) in enumerate(boxes)
             if target != source and not ranks.isdisjoint(edge.awaited)
         ],

@@ -52,7 +52,10 @@ class Chart {
   listen() {
     this.listening = true;
     const boxAt = ({ points: [point] }) => this.boxes[point.curveNumber][point.pointNumber];
-    this.plot.on("plotly_click", (event) => this.onClick(boxAt(event)));
+    this.plot.on("plotly_click", (event) => {
+      hideTooltip();
+      this.onClick(boxAt(event), event.event);
+    });
     this.plot.on("plotly_hover", (event) => showTooltip(boxAt(event).describe(), event.event));
     this.plot.on("plotly_unhover", hideTooltip);
     this.plot.on("plotly_relayout", () => this.onPan([...this.plot.layout.xaxis.range]));

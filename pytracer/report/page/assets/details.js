@@ -8,6 +8,12 @@ function showDetails(bar, timelines, others, onClose) {
   find("#details").hidden = false;
 }
 
+// The panel sticks to the foot of the window, where it may hide what was clicked.
+function uncover(clickedY) {
+  const covered = clickedY + 2 * ROW_HEIGHT - find("#details").getBoundingClientRect().top;
+  if (covered > 0) scrollBy(0, covered);
+}
+
 function callDetails(clicked, timelines, others) {
   const wanted = identity(clicked);
   const found = timelines.flatMap((timeline) => {

@@ -89,7 +89,7 @@ function lateBars(calls, peers) {
     if (call.from - from < LEAST_LATENESS || other.to < call.from) return [];
     const text = () => `late by ${duration(call.from - from)}`;
     const describe = () => [text(), `rank ${other.rank} was already in ${callTitle(call)}`, ownPlaces(call.stack)];
-    return [{ from, to: call.from, style: "fault", stack: call.stack, text, describe }];
+    return [{ from, to: call.from, style: "fault", stack: call.stack, text, briefer: () => ["late"], describe }];
   });
 }
 
@@ -127,7 +127,7 @@ function frameRows(calls, paths) {
   let previous = { path: [] };
   for (const call of calls) {
     const path = paths.get(call.stack) ?? [];
-    let continues = call.step === previous.step;
+    let continues = (call.step ?? previous.step) === previous.step; // a stall has no step
     path.forEach((frame, depth) => {
       const last = rows[depth].at(-1);
       continues &&= previous.path[depth] === frame;

@@ -21,6 +21,7 @@ async function main() {
     root.dataset.theme = root.dataset.theme === "dark" ? "light" : "dark";
     redraw();
   };
+  addEventListener("scroll", hideTooltip);
   // Drawing can add a scroll bar, which narrows the page without resizing the window.
   let width = views[0]?.chart.plot.layout.width;
   new ResizeObserver(() => {

@@ -23,7 +23,8 @@ class Timeline {
   constructor() {
     this.chart = new Chart(find("#timeline .plot"), {
       axis: { ticksuffix: " s", nticks: 12 },
-      onClick: (box) => (box.merged > 1 ? this.zoom(0.2, this.pointer) : this.select(box.bar)),
+      onClick: (box, { clientY }) =>
+        box.merged > 1 ? this.zoom(0.2, this.pointer) : this.select(box.bar).then(() => uncover(clientY)),
       onPan: (range) => this.show(range),
     });
     this.unfolded = new Map(); // by lane, how many of its ranks are drawn apart
@@ -109,8 +110,9 @@ class Timeline {
     const ranksOf = (lane) => lane.ranks.filter((rank) => members?.has(rank) ?? true);
     const wanted = this.filters.ranks ? this.filteredLanes(ranksOf) : DATA.lanes.flatMap((lane) => this.lanesOf(lane, ranksOf(lane)));
     const timelines = await Promise.all(wanted.map((lane) => loadRank(lane.ranks[0])));
+    const partners = await Promise.all(timelines.filter((_, index) => wanted[index].role === "straggler").flatMap(messagePeers).map(loadRank));
     if (turn !== this.arrangements) return;
-    const peers = timelines.filter((_, index) => !wanted[index].role);
+    const peers = [...timelines.filter((_, index) => !wanted[index].role), ...partners];
     const paths = shownFrames(timelines);
     this.hidesFrames = [...paths].some(([id, path]) => path.length < DATA.stacks[id].own.length);
     this.lanes = wanted.map((lane, index) => {
@@ -202,6 +204,11 @@ class Timeline {
   }
 }
 
+function messagePeers({ calls }) {
+  const peers = new Set(calls.filter((call) => call.isMessage && call.peer in DATA.ranks).map((call) => call.peer));
+  return [...peers].slice(0, MOST_COMPARED);
+}
+
 function partnersIn(call) {
   if (call.isMessage) return [call.rank, call.peer].filter((rank) => rank in DATA.ranks);
   return DATA.members[call.group] ?? [call.rank];
@@ -230,12 +237,18 @@ function openingRange(lanes) {
 
 function faultTime({ timeline, role, rows }) {
   const { calls, phases, ending } = timeline;
-  const delay = DATA.kind === "healthy" && rows.flat().findLast((bar) => bar.style === "fault");
+  const delay = DATA.kind === "healthy" && lastRealDelay(rows.flat().filter((bar) => bar.style === "fault"));
   if (delay) return calls.find((call) => call.from === delay.to).to;
   if (role === "culprit" && DATA.kind === "rank_died" && ending) return ending.from;
   const call = calls.find((own) => own.atFault);
   if (call) return call.device?.from ?? call.from;
   return lastActivity({ calls, phases: DATA.kind === "healthy" ? [] : phases, steps: [] });
+}
+
+// Neither noise nor a one-off, such as start-up, sets the scale.
+function lastRealDelay(delays) {
+  const longest = delays.map(({ from, to }) => to - from).sort((a, b) => b - a).slice(0, 4);
+  return delays.sort((a, b) => a.from - b.from).findLast(({ from, to }) => to - from >= longest.at(-1) / 2);
 }
 
 // Words for a bar that the reader came for, where they do not fit inside it.
