@@ -11,6 +11,11 @@ from support.processes import PYTRACER
 RANKS, COLLECTIVES, CULPRIT = 1024, 2000, 700
 
 
+def renderer_cpu_seconds(browser):
+    found = browser.new_browser_cdp_session().send("SystemInfo.getProcessInfo")["processInfo"]
+    return max(process["cpuTime"] for process in found if process["type"] == "renderer")
+
+
 def run_case(directory, culprit):
     traces, page = directory / "traces", directory / "page.html"
     write_large_job(traces, RANKS, COLLECTIVES, culprit, several_groups=True)
@@ -22,7 +27,9 @@ def run_case(directory, culprit):
     with chromium() as browser, opened(browser, page) as drawn:
         named = drawn.locator("#timeline .label.named b").all_text_contents()
         assert named == ([] if culprit is None else [f"rank {culprit}"]), named
-        show("all views drawn", int(drawn.get_attribute("body", "data-drawn")) / 1000, "s", 3)
+        seconds = int(drawn.get_attribute("body", "data-drawn")) / 1000
+        note = f"({renderer_cpu_seconds(browser):.1f} s of CPU)"
+        show("all views drawn", seconds, "s", at_most=3, note=note)
 
 
 def main():
