@@ -86,7 +86,7 @@ def verdict_from_logs(job: Job) -> Finding:
         return Finding(
             Kind.INCONCLUSIVE,
             "possible",
-            "The job failed, and the log does not show where that began.",
+            "The job failed or was stopped, and the log does not show where that began.",
             evidence=(*quotes(failures, 3), *_where(said), *observations(job)),
             next_steps=(_EARLIER_LINES, trace_next_time(job)),
         )
@@ -120,7 +120,8 @@ def silent_ranks(job: Job) -> list[int]:
     if not waiting or said("folded"):
         return []
     silent = set(range(max(job.trace.world_size, max(waiting) + 1))) - waiting
-    return sorted(silent) if len(silent) <= min(_MOST_SUSPECTS, len(waiting) // 2) else []
+    most = max(min(_MOST_SUSPECTS, len(waiting) // 2), job.trace.world_size > 0)
+    return sorted(silent) if len(silent) <= most else []
 
 
 def _where(said: Statements) -> list[str]:

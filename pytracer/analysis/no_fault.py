@@ -90,6 +90,8 @@ def _unexplained_wait(job: Job) -> Finding:
         summary += f", while {verb(starting, 'is', 'are')} still setting up a process group"
     elif ahead:
         summary += f", while {verb(ahead, 'waits', 'wait')} in later calls"
+    elif elsewhere := {rank for b in stalled for rank in b.waiters} - set(first.waiters):
+        summary += f", while {verb(sorted(elsewhere), 'waits', 'wait')} elsewhere"
     else:
         summary += ", and the evidence does not show why"
     chain = job.wait_graph.behind([first, *stalled])

@@ -33,6 +33,8 @@ def processes_from(mentions: Mentions, whole: bool) -> list[Process]:
         roster.draft(None, mention).event(name, **mention.fields, quote=mention.quote)
     for mention in unfinished_inits(mentions) if whole else ():
         _state(replace(mention, name="init_unfinished"), roster)
+    for mention in mentions("launch")[:1] if roster.on_one_node else ():
+        _state(replace(mention, name="one_node", fields={}), roster)
     everything = mentions()
     for mention in everything:
         if not _TRANSLATED.fullmatch(mention.name):

@@ -251,9 +251,8 @@ _NCCL = (
 )
 
 _DEVICES = (
-    Message(
-        "ecc", "uncorrectable ECC error|cudaErrorECCUncorrectable|CUDA_ERROR_ECC_UNCORRECTABLE"
-    ),
+    Message("ecc", "uncorrectable ECC error", " (?:encountered|detected)"),
+    Message("ecc", "cudaErrorECCUncorrectable|CUDA_ERROR_ECC_UNCORRECTABLE"),
     Message("nvlink", "uncorrectable NVLink error|Invalid access of peer GPU memory over nvlink"),
     Message("device_lost", "has fallen off the bus|GPU is lost"),
     Message("device_lost", "Unable to determine the device handle for"),
@@ -410,7 +409,9 @@ _SCHEDULERS = (
         "launch_refused", "srun: error: Task launch for|srun: error: Application launch failed"
     ),
     Message("launch_refused", "error: Unable to allocate resources|error: Unable to create step"),
-    Message("launch_refused", "Batch job submission failed|error: execve():"),
+    Message(
+        "launch_refused", "Batch job submission failed|error: execve():|error: invalid MPI type"
+    ),
     Message(
         "launch_refused", "There are not enough slots available|was unable to launch the specified"
     ),
@@ -473,6 +474,7 @@ _SIGNS = (
     _routine(
         "worker", "NCCL INFO|NCCL WARN|NCCL version|[rank|[Rank |[Gloo]|[c10d]|] HCCL(|ProcessGroup"
     ),
+    _routine("launcher", "srun:|sbatch:|slurmstepd|(raylet)|mpirun detected"),
     _routine(
         "launcher", "torch.distributed|torch/distributed|ds_accelerator|launch.py:|Ray instance"
     ),

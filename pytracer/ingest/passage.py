@@ -30,6 +30,7 @@ _ESCAPED_SPACE = re.compile(r"\\[nrt]")
 _DOCKER_JSON = re.compile(r'\{"log": ?"|\\n"(?:, ?"stream":[^{}\n]{0,80})?\}')
 _NARROWEST_WRAP = 40
 _HEAD_CHARS = 10
+_BORDERS = "|+\u2502"
 _ANY_DIGIT = str.maketrans("123456789", "000000000")
 
 
@@ -85,13 +86,18 @@ def _broken_rows(lines: list[str]) -> set[int]:
     Lines of one format have one length too, but then the next starts as a whole line does.
     """
     width = _edge(lines)
-    full = {row for row, line in enumerate(lines[:-1]) if len(line) == width and line[-3:] != "   "}
+    full = {row for row, line in enumerate(lines[:-1]) if len(line) == width and _may_be_cut(line)}
     if not full:
         return set()
     heads = {_head(line) for row, line in enumerate(lines) if row - 1 not in full}
     broken = {row for row in full if _head(lines[row + 1]) not in heads}
     unlike = [row for row in broken if _head(lines[row + 1]) != _head(lines[row])]
     return broken if 2 * len(unlike) > len(full) else set()
+
+
+def _may_be_cut(line: str) -> bool:
+    """Padded lines and the rows of a table have one width too."""
+    return line[-3:] != "   " and not (line[0] in _BORDERS and line[-1] in _BORDERS)
 
 
 def _head(line: str) -> str:

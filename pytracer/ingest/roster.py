@@ -137,7 +137,10 @@ class Roster:
             labelled = [m for m in self._all if label in m.labels]
             known = [(int(m.labels[label]), m.voice.rank) for m in labelled]
             known = [(number, rank) for number, rank in known if rank is not None]
-            if label == "local":
+            if label != "local":  # older watchdogs print only their rank in the group
+                timeouts = (m for m in labelled if m.name == "work_timeout")
+                known = known or [(int(m.labels[label]), m.rank("index")) for m in timeouts]
+            else:
                 summaries = self._mentions("torchrun_summary")
                 known += [(m.rank("local") or 0, m.rank("rank")) for m in summaries]
             varies = len({m.labels[label] for m in labelled}) > 1

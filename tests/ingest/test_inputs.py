@@ -19,6 +19,7 @@ from support.processes import PATIENCE, PYTRACER, run
 
 AGREEING = "".join(timeout(rank) for rank in range(3))
 ODD_ONE = timeout(3, op="BROADCAST")
+ECC = "CUDA error: uncorrectable ECC error encountered"
 VERDICT = ("mismatch", (3,), (), 42)
 FILLER = "step 17 of epoch 3: throughput 1234.5 tokens/s, gradient norm 0.75, all is well\n"
 
@@ -46,7 +47,7 @@ def test_a_directory_can_hold_anything_beside_its_logs(tmp_path):
     (tmp_path / "node01.out").write_text(AGREEING, "utf-16")
     (tmp_path / "weights.bin").write_bytes(random.Random(1).randbytes(5000))
     (tmp_path / "empty.err").touch()
-    (tmp_path / "train.py").write_text('raise RuntimeError("uncorrectable ECC error")\n')
+    (tmp_path / "train.py").write_text(f'raise RuntimeError("{ECC}")\n')
 
     assert gist(analyze(tmp_path)) == VERDICT
 
@@ -154,7 +155,7 @@ def test_a_log_explains_a_trace_that_only_stops(tmp_path):
     write_large_job(tmp_path, 4, 20, culprit=99)
     assert analyze(tmp_path).verdict.kind == "stuck_collective"
 
-    (tmp_path / "job.log").write_text(traceback(1, "RuntimeError: uncorrectable ECC error"))
+    (tmp_path / "job.log").write_text(traceback(1, f"RuntimeError: {ECC}"))
 
     assert gist(analyze(tmp_path)) == ("device_fault", (1,), (), 20)
 

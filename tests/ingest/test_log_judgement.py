@@ -1,5 +1,7 @@
 """Whom a log accuses, and whom it must not."""
 
+import textwrap
+
 import pytest
 
 from support.logs import (
@@ -43,6 +45,7 @@ LOGS = {
         "".join(traceback(rank, GLOO_TIMEOUT) for rank in (0, 1, 3)),
         *("inconclusive", (), (2,), None),
     ),
+    "the only other rank is one": ("world_size=2\n" + waiting([1]), "inconclusive", (), (0,), 42),
     "a short excerpt has no suspect": (waiting([6]), "inconclusive", (), (), 42),
     "a rank that says it is idle is missing": (
         dump_signal(0, 41, 41, sender=1) + waiting([1, 2]),
@@ -148,6 +151,19 @@ LOGS = {
         "[c10d] The server socket on [node01]:29500 has timed out, will retry.\n" + TRAINING,
         *("inconclusive", (), (), None),
     ),
+    "a port that another launcher of the job holds": (
+        "[c10d] The server socket has failed to listen on any local network address.\n"
+        "Epoch 1:  50%|#####     | 5/10 [00:05<00:05, 1.00it/s]\n",
+        *("inconclusive", (), (), None),
+    ),
+    "one node has nobody to meet": (
+        "torchrun --nproc_per_node 8 train.py\nSetting OMP_NUM_THREADS environment variable\n",
+        *("inconclusive", (), (), None),
+    ),
+    "a guess in the report's own words": (
+        "Could this be an uncorrectable ECC error?\n" + waiting([6]),
+        *("inconclusive", (), (), 42),
+    ),
     "a harmless InfiniBand event": (
         "NCCL WARN NET/IB : mlx5_0:1 Got async event : client reregistration\nfatal: no git\n",
         *("inconclusive", (), (), None),
@@ -170,6 +186,16 @@ def test_a_send_and_a_receive_without_peers_prove_nothing(tmp_path):
     report = analyze_text(tmp_path, timeout(0, op="SEND") + timeout(1, op="RECV"))
 
     assert gist(report) == ("inconclusive", (), (), 42)
+
+
+@pytest.mark.parametrize(("indexes", "culprits"), [((0, 1), (2,)), ((0, 8), ())])
+def test_the_labels_of_srun_are_ranks_only_if_watchdogs_bear_that_out(tmp_path, indexes, culprits):
+    raised = textwrap.indent(traceback(None, "KeyError: 'labels'"), "2: ")
+    timeouts = (f"{task}: {timeout(None, index=index)}" for task, index in enumerate(indexes))
+
+    report = analyze_text(tmp_path, raised + "".join(timeouts))
+
+    assert gist(report) == ("rank_died", culprits, (), 42)
 
 
 def test_an_error_ends_with_its_line_unless_that_was_wrapped(tmp_path):

@@ -63,6 +63,8 @@ def _holds(said: Statements, what: str, cause: Cause, found: list[Statement]) ->
         return False
     if what == "store_retry" and said.follows(last, "bar", "store_barrier_done", *RUNNING):
         return False
+    if what == "port_in_use" and not said.job_failed and said.follows(last, "bar"):
+        return False  # a second launcher on the host tries the port, then joins the first
     return not said.was_survived(last)
 
 
