@@ -203,6 +203,7 @@ int batchSendRecv(Real real, Message* messages, uint32_t count, Comm comm, Strea
     for (uint32_t i = 0; messages && i < count; ++i) {
         const Message& message = messages[i];
         Operation operation(kHccl, real, comm, stream);
+        operation.standAlone();  // torch_npu's batch_isend_irecv bypasses the dispatcher
         operation.begin(Shape{message.isReceive ? Op::Recv : Op::Send, dtypeOf(message.type),
                               message.count, ReduceOp::None, static_cast<int32_t>(message.peer)});
         operation.end(0);

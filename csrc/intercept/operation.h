@@ -26,6 +26,9 @@ class Operation {
     int32_t size() const { return d_communicator ? d_communicator->size : 0; }
     int32_t index() const { return d_communicator ? d_communicator->index : -1; }
 
+    // No torch-level call stands behind it, so it must not take the place of a later one.
+    void standAlone() { d_standsAlone = true; }
+
     void begin(const Shape& shape);
     void begin(const Call& call, bool holdsPosition = true);
     int end(int result);
@@ -37,6 +40,7 @@ class Operation {
     Call d_call;
     uint64_t d_id = 0;
     bool d_holdsPosition = true;
+    bool d_standsAlone = false;
     bool d_timeable = false;
     Span* d_span = nullptr;
 };

@@ -65,6 +65,10 @@ int aclrtCreateEventExWithFlag(Event** event, uint32_t flags) {
     return kSuccess;
 }
 
+int aclrtCreateEventWithFlag(Event** event, uint32_t flags) {
+    return aclrtCreateEventExWithFlag(event, flags);
+}
+
 int aclrtRecordEvent(Event* event, void* stream) {
     if (isCapturing(stream)) violation("an event was captured, and can never be queried");
     if ((*event)->flags == (kPooled | kTimeLine)) violation("a pooled event can block its caller");

@@ -51,4 +51,5 @@ def detect(job: Job) -> Iterator[Finding]:
 
 
 def _on_accelerator(state: RankState) -> bool:
-    return any(group.backend in ("nccl", "hccl") for group in state.process.groups.values())
+    backends = [group.backend for group in state.process.groups.values()]
+    return any("nccl" in backend or "hccl" in backend for backend in backends)

@@ -30,7 +30,7 @@ def detect(job: Job) -> Iterator[Finding]:
 
 def _is_out_of_sight(state: RankState, library: str) -> bool:
     groups = state.process.groups.values()
-    used = any(group.backend == library for group in groups)
+    used = any(library in group.backend for group in groups)
     queued = state.completion_unknown and not any(wait.blocked for wait in state.waits)
     return used and queued and all(group.layer == "torch" for group in groups)
 
