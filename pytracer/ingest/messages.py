@@ -153,10 +153,10 @@ _TORCH = (
     Message("zero_order", "disagreement on list", r" \w+ between rank#index and rank#other"),
     Message(
         "id_wait",
-        "is setting up NCCL communicator|is setting up HCCL communicator",
+        "setting up NCCL communicator|setting up HCCL communicator",
         r" and retr[ie]{2}ving \w+ from \[#root\]"
         r"(?:~key '(?P<key>[^']{0,80})'~error: (?P<why>.{0,40}))?",
-        r"\[#index\] ",
+        r"(?:\[#index\] is )?",
     ),
     Message("gloo_connect", "connectFullMesh failed"),
     Message("no_interface", "Unable to find address for|no socket interface found"),

@@ -30,6 +30,10 @@ def waiting(ranks, seq=42, **work):
     return "".join(timeout(rank, seq, **work) + status(rank, seq) for rank in ranks)
 
 
+def waiting_unmarked(indexes):
+    return "".join(timeout(None, index=index) for index in indexes)
+
+
 def notify_timeout(rank, index, peer):
     return (
         f"[ERROR] 2025-01-02-03:04:05 (PID:4242, Device:0, RankID:{rank}) ERR00100 PTA call\n"
@@ -78,6 +82,12 @@ LOGS = {
     "one against three": (
         waiting([0, 1, 2]) + waiting([5], op="BROADCAST"),
         *("mismatch", (5,), (), 42),
+    ),
+    "different operations without positions": (
+        (timeout(None, op="REDUCE", index=0) + waiting_unmarked([1, 2, 3])).replace(
+            "SeqNum=42, ", ""
+        ),
+        *("mismatch", (), (0,), None),
     ),
     "equal numbers in different groups": (
         timeout(0) + status(0, group="3(tp)") + timeout(9, op="REDUCE", index=1),
