@@ -42,7 +42,7 @@ def main(directory: str, run: str, since_ns: int) -> None:
             "kind": verdict.kind.value,
             "is_fault": report.exit_code == 1,
             "proven": verdict.confidence == "proven",
-            "identity": f"{verdict.kind} {verdict.culprits} {verdict.seq}",
+            "identity": f"{verdict.kind} {verdict.culprits} {verdict.seq} {bool(_habit(verdict))}",
             # A rank that is slow at one line at every checkpoint needs no whole verdict each time.
             "habit": _habit(verdict),
             "summary": verdict.summary,

@@ -19,19 +19,19 @@ from pytracer.collector.identity import header_of, run_id
 from pytracer.errors import PytracerError
 from pytracer.launchers import assigned_rank, option
 from pytracer.probe.devices import read_devices
-from pytracer.probe.snapshot import MOST_PROCESSES, Effort, take_snapshot
+from pytracer.probe.snapshot import Effort, take_snapshot
 from pytracer.probe.stacks import read_spawn_indices
 from pytracer.trace.process import Event, Process
 from pytracer.trace.trace import Trace
 from pytracer.trace.write import write_process
 
-_EFFORT = Effort(samples=5, seconds=2, native_seconds=10)
+_EFFORT = Effort(samples=5, seconds=2, patience=20, native_seconds=10)
 _SPAWNED = "rank numbers are those of torch.multiprocessing.spawn, which count from 0 on each node"
 
 
 def snapshot_jobs(processes: Sequence[psutil.Process]) -> list[Trace]:
     devices = in_background(read_devices)
-    described = _read(processes[:MOST_PROCESSES])
+    described = _read(processes)
     tasks = Hosts(Trace(described)).tasks
     jobs = _sort_into_jobs(tasks, _identities(tasks))
     reports = [Event("devices", time.time_ns(), report) for report in devices.result()]

@@ -13,13 +13,15 @@ from pytracer.collector.family import Family
 from pytracer.collector.pulse import Pulse
 from pytracer.probe.children import end_all
 from pytracer.probe.devices import read_devices
-from pytracer.probe.snapshot import MOST_PROCESSES, Effort, import_under_way, take_snapshot
+from pytracer.probe.family_tree import belonging_to
+from pytracer.probe.snapshot import Effort, import_under_way, take_snapshot
 from pytracer.trace.calls import Calls
 from pytracer.trace.process import Event
 
-_FIRST = Effort(samples=3, seconds=0.5, native_seconds=0.5)  # the verdict is waiting for it
-_LATER = Effort(samples=3, seconds=2, native_seconds=5)
-_WITHOUT_PAUSING = Effort(samples=3, seconds=0.5, native_seconds=0)
+# The verdict is waiting for the first one.
+_FIRST = Effort(samples=3, seconds=0.5, patience=1, native_seconds=0.5)
+_LATER = Effort(samples=3, seconds=2, patience=10, native_seconds=5)
+_WITHOUT_PAUSING = Effort(samples=3, seconds=0.5, patience=1, native_seconds=0)
 _LONGEST_GAP_SECONDS = 3600
 _FREE_PAUSES = 4
 
@@ -85,8 +87,9 @@ class StallWatch:
         spools = [spool.path for spool in collector.drainer.spools]
 
         def work() -> Found:
-            members = self._family.members(recorders)[:MOST_PROCESSES]
-            found = take_snapshot(members, effort, waiting, spools)
+            members = self._family.members(recorders)
+            explained = belonging_to(waiting, members, {process.pid for process in recorders})
+            found = take_snapshot(members, effort, explained, spools)
             extra = {"quiet_ns": int(quiet * 1e9)}
             return {pid: (describe_process(pid), {**data, **extra}) for pid, data in found.items()}
 

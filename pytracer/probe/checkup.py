@@ -138,7 +138,7 @@ def _ptrace(python: str) -> Result:
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as target:
             assert target.stdout
             target.stdout.readline()
-            stacks = read_python_stacks([target.pid], 2, 0.1)[target.pid]
+            stacks = read_python_stacks([target.pid], [target.pid], 2, 0.1)[target.pid]
             target.kill()
     except OSError as error:
         return Result("ptrace", "note", f"could not be tried: {error}")

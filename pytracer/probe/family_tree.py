@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import psutil
 
@@ -35,6 +35,20 @@ def with_descendants(roots: Iterable[psutil.Process]) -> list[psutil.Process]:
                 seen.add(child.pid)
                 found.append(child)
     return found
+
+
+def belonging_to(
+    owners: Collection[int], members: Iterable[psutil.Process], heads: Collection[int]
+) -> set[int]:
+    """The owners and their descendants, less the families of other `heads` among those."""
+    children: dict[int, list[int]] = defaultdict(list)
+    for process in members:
+        with contextlib.suppress(psutil.Error):
+            children[process.ppid()].append(process.pid)
+    found = list(owners)
+    for pid in found:
+        found += [child for child in children.pop(pid, ()) if child not in heads]
+    return set(found)
 
 
 def is_alive(process: psutil.Process) -> bool:

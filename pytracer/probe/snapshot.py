@@ -28,12 +28,15 @@ from pytracer.probe.stacks import Stacks, read_native_stacks, read_python_stacks
 MOST_PROCESSES = 256
 _IDLE_SHARE = 0.02
 _MOST_ASKED = 32
+_MOST_ESSENTIAL = 16
+_RANKS_PER_NODE = 8
 
 
 @dataclass(frozen=True, slots=True)
 class Effort:
     samples: int
     seconds: float  # over which the samples are spread
+    patience: float  # seconds, after which only the most telling processes are still read
     native_seconds: float  # 0: pause nothing
 
 
@@ -43,11 +46,15 @@ def take_snapshot(
     explained: Collection[int] = (),
     spools: Sequence[Path] = (),
 ) -> dict[int, dict[str, Any]]:
-    """By pid. Give the most telling processes first; the `explained` need no native stack."""
+    """By pid. Give the most telling processes first. The `explained` get the least effort."""
+    processes = sorted(processes, key=lambda process: process.pid in explained)[:MOST_PROCESSES]
     began, round_ = time.monotonic(), time.time_ns()
     before, idle_before = _counters(processes), _idle_seconds()
     pythons = [pid for pid in before if _runs_python(pid)]
-    stacks = read_python_stacks(pythons, effort.samples, effort.seconds)
+    essential = [pid for pid in pythons if pid not in explained][:_MOST_ESSENTIAL]
+    # A rank with a call open may still be the one that is held up in host code.
+    essential += [pid for pid in pythons if pid in explained][:_RANKS_PER_NODE]
+    stacks = read_python_stacks(pythons, essential, effort.samples, effort.seconds, effort.patience)
     time.sleep(max(0, began + effort.seconds - time.monotonic()))
     after = _counters(processes)
     idle = (now - then for now, then in zip(_idle_seconds(), idle_before, strict=False))
@@ -59,7 +66,8 @@ def take_snapshot(
     }
     by_pid = {process.pid: process for process in processes}
     readable = [pid for pid in found if pid in stacks and stacks[pid].samples]
-    for pid in [pid for pid in found if pid in stacks and pid not in readable][:_MOST_ASKED]:
+    refused = [p for p in found if p in stacks and not (stacks[p].samples or stacks[p].skipped)]
+    for pid in refused[:_MOST_ASKED]:
         _ask(by_pid[pid], found[pid], stacks[pid], list(spools))
     locks = Locks(list(found))
     for pid, data in found.items():

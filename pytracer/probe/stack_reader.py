@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
 import sys
 import time
@@ -14,27 +15,50 @@ from pystack.engine import NativeReportingMode, get_process_threads
 
 from pytracer.probe.locks import polls_for_lock
 
-_ALWAYS_READ = 16  # however long it takes; the most telling processes come first
 _TRIES = 4
 _DEEPEST = 200
 _MOST_THREADS = 32
 _NATIVE_FRAMES = 24
 
 
-def python_stacks(pids: list[int], samples: int, seconds: float) -> Iterator[dict[str, Any]]:
-    """Never pauses a process."""
+def python_stacks(
+    pids: list[int], essential: list[int], samples: int, seconds: float, patience: float
+) -> Iterator[dict[str, Any]]:
+    """Never pauses a process. Those that are not `essential` are read while `patience` lasts."""
+    deadline = time.monotonic() + patience
+    yield from _sampled([pid for pid in pids if pid in essential], samples, seconds, math.inf)
+    yield from _sampled([pid for pid in pids if pid not in essential], 2, 0.1, deadline)
+
+
+def _sampled(
+    pids: list[int], samples: int, seconds: float, deadline: float
+) -> Iterator[dict[str, Any]]:
     began = time.monotonic()
-    for sample in range(samples):
+    read_at: dict[int, str] = {}
+    for sample in range(samples if pids else 0):
         time.sleep(max(0, began + seconds * sample / (samples - 1) - time.monotonic()))
-        for index, pid in enumerate(pids):
-            if index >= _ALWAYS_READ and time.monotonic() > began + 3 * seconds:
-                break
+        for pid in pids:
+            # A read costs a tenth of a second, and a thread that has not run has not moved.
+            if read_at.get(pid) == (run_time := _run_time(pid)):
+                continue
+            if time.monotonic() > deadline:
+                yield from () if sample else [{"pid": pid, "skipped": True}]
+                continue
             try:
                 threads = _read_running(pid)
+                if run_time and threads and not any(thread["gil"] for thread in threads[1:]):
+                    read_at[pid] = run_time
                 wanted = not sample and threads and polls_for_lock(threads[0]["stack"])
                 yield {"pid": pid, "threads": threads, "paths": _paths(pid) if wanted else []}
             except Exception as error:
                 yield {"pid": pid, "problem": str(error).strip().partition("\n")[0][:200]}
+
+
+def _run_time(pid: int) -> str:
+    """Of the main thread. Empty where the kernel does not count it."""
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/schedstat") as counters:
+        return counters.read().partition(" ")[0].lstrip("0")
+    return ""
 
 
 def native_stacks(pids: list[int], seconds: float) -> Iterator[dict[str, Any]]:

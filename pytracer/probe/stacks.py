@@ -5,13 +5,18 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import json
+import os
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
+from pytracer.collector.background import in_background
 from pytracer.probe.children import ask, own_module
 
 _PATIENCE_SECONDS = 30
+_PROCESSES_PER_READER = 3
+_MOST_READERS = 8
 
 
 @dataclass
@@ -19,6 +24,7 @@ class Stacks:
     samples: list[list[dict[str, Any]]] = field(default_factory=list)  # of threads, main first
     paths: list[str] = field(default_factory=list)  # may name a lock that it polls for
     problem: str = ""
+    skipped: bool = False  # for lack of time
 
     def threads(self) -> list[dict[str, Any]]:
         """The last sample, with what the earlier ones add."""
@@ -30,15 +36,24 @@ class Stacks:
         return merged
 
 
-def read_python_stacks(pids: list[int], samples: int, seconds: float) -> dict[int, Stacks]:
+def read_python_stacks(
+    pids: list[int], essential: list[int], samples: int, seconds: float, patience: float = 0
+) -> dict[int, Stacks]:
+    """Those that are not `essential` are read in order, for up to `patience` seconds."""
     if importlib.util.find_spec("pystack") is None:
         return {pid: Stacks(problem="pystack is not installed") for pid in pids}
     found: dict[int, Stacks] = defaultdict(Stacks)
-    for line in _read("python", pids=pids, samples=samples, seconds=seconds):
+    wanted = len(pids) // _PROCESSES_PER_READER
+    readers = max(1, min(wanted, len(os.sched_getaffinity(0)), _MOST_READERS))
+    request = {"essential": essential, "samples": samples, "seconds": seconds, "patience": patience}
+    shares = [partial(_read, "python", pids=pids[n::readers], **request) for n in range(readers)]
+    for line in (line for done in list(map(in_background, shares)) for line in done.result()):
         stacks = found[line["pid"]]
         stacks.samples += [line["threads"]] if line.get("threads") else []
         stacks.paths += line.get("paths", ())
         stacks.problem = line.get("problem", stacks.problem)
+        if line.get("skipped"):
+            stacks.skipped, stacks.problem = True, "there was no time"
     return {pid: found.get(pid) or Stacks(problem="pystack gave no answer") for pid in pids}
 
 
@@ -57,6 +72,7 @@ def _read(mode: str, **request: Any) -> list[dict[str, Any]]:
         if request["pids"]:
             command = own_module("pytracer.probe.stack_reader", mode, json.dumps(request))
             # Killed just as it attaches, it could leave its target stopped.
-            answer = ask(command, _PATIENCE_SECONDS + 3 * request["seconds"], mode != "native")
+            seconds = _PATIENCE_SECONDS + request["seconds"] + request.get("patience", 0)
+            answer = ask(command, seconds, mode != "native")
             lines = answer.text.split("\n")[:-1]
     return [json.loads(line) for line in lines if line.startswith('{"pid"')]
