@@ -32,6 +32,7 @@ _ACTIVITIES = (
 _SLOW = "If that work is expected, raise the group's timeout, or do it before the job starts."
 _LONGEST_CHAIN = 6
 _MOST_THREADS = 2
+_POLLING_WAKEUPS = 3
 _BUSY_IO_BYTES = 100_000
 
 
@@ -251,7 +252,7 @@ def _at_work(snapshot: Snapshot) -> Holdup | None:
 def _standing(task: Task, snapshot: Snapshot) -> Holdup:
     if op := collective_in(snapshot):
         return Holdup(f"waits in {op}{_at(snapshot)}", "Do not hold a lock across a collective.")
-    if snapshot.moving:
+    if snapshot.moving or (len(snapshot.threads) == 1 and snapshot.wakeups > _POLLING_WAKEUPS):
         advice = "It polls or sleeps in a loop: check what it waits for."
         return Holdup(f"is waiting in a loop{_at(snapshot)}", advice)
     gil = ", holding the GIL" if snapshot.threads and snapshot.threads[0].holds_gil else ""

@@ -8,11 +8,14 @@ from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from pytracer.analysis.deaths import outside_kill
 from pytracer.analysis.job import Job
 from pytracer.analysis.snapshots import Snapshot, snapshot_from
 from pytracer.launchers import assigned_rank, is_launcher, is_python, program_of
 from pytracer.trace.process import Event, Process
 from pytracer.trace.trace import Trace
+
+_STOPS_TOGETHER_NS = 3_000_000_000
 
 
 @dataclass(eq=False)
@@ -100,9 +103,21 @@ class Task:
     def snapshot(self) -> Snapshot | None:
         """The latest, unless the process has gone on since."""
         ending = self.process.ending
-        if not self.snapshots or (ending and ending.clean):
+        if not self.snapshots or (ending and ending.clean and not self.was_interrupted):
             return None
         return self.snapshots[-1] if self.snapshots[-1].time_ns >= self.active_ns else None
+
+    @cached_property
+    def was_interrupted(self) -> bool:
+        """It ended as its launcher was told to stop. Many ranks catch that, and exit with 0."""
+        own = self.process.last("shutdown") or self.process.ending
+        return own is not None and any(
+            outside_kill(ending) > 0 and ending.time_ns < own.time_ns + _STOPS_TOGETHER_NS
+            for task in self.ancestors()
+            if (ending := task.process.ending)
+            and self.snapshots
+            and ending.time_ns > self.snapshots[-1].time_ns
+        )
 
     def snapshot_with(self, other: Snapshot) -> Snapshot | None:
         return next((own for own in self.snapshots if own.round == other.round), None)
@@ -138,11 +153,16 @@ class Hosts:
             self._by_pid.setdefault(key, Task([])).sources.append(process)
         self.tasks = list(self._by_pid.values())
         for task in self.tasks:
-            parent = self.find(task.host, int(task.facts.get("parent", 0)))
+            # The first on record, since an orphan gets a new one.
+            parents = (e.data["parent"] for e in task.events("process") if "parent" in e.data)
+            parent = self.find(task.host, int(next(parents, 0)))
             if parent and parent is not task and task not in parent.ancestors():
                 task.parent = parent
                 parent.children.append(task)
-            began = (e for e in task.events("phase") if e.data.get("state") != "failed")
+        for task in self.tasks:
+            began = [e for e in task.events("phase") if e.data.get("state") != "failed"]
+            if task.was_interrupted:
+                began = [e for e in began if e.data.get("name") != "destroy_process_group"]
             task.active_ns = max((event.time_ns for event in began), default=0)
 
     def find(self, host: str, pid: int) -> Task | None:

@@ -58,17 +58,20 @@ class Counters:
 
 
 def sockets_of(process: psutil.Process) -> list[list[str]]:
-    try:
-        # psutil 6 renamed it.
-        found = (getattr(process, "net_connections", None) or process.connections)("tcp")
-    except (psutil.Error, OSError):
-        return []
     rows = [
         [_SOCKET_STATES[socket.status], _address(socket.laddr), _address(socket.raddr)]
-        for socket in found
+        for socket in _connections(process)
         if socket.status in _SOCKET_STATES
     ]
     return sorted(rows, reverse=True)[:_MOST_SOCKETS]
+
+
+def _connections(process: psutil.Process) -> list[Any]:
+    try:
+        # psutil 6 renamed it.
+        return list((getattr(process, "net_connections", None) or process.connections)("tcp"))
+    except (psutil.Error, OSError):
+        return []
 
 
 def polled_peer(pid: int, spools: Sequence[Path]) -> str:
@@ -81,12 +84,15 @@ def polled_peer(pid: int, spools: Sequence[Path]) -> str:
     return ""
 
 
-def file_in_use(pid: int) -> str:
-    """The file or device that the main thread's system call is blocked on."""
+def file_in_use(process: psutil.Process) -> str:
+    """The file, device or peer that the main thread's system call is blocked on."""
+    pid = process.pid
     call = _read(pid, "syscall").split()
     if len(call) < 7 or re.search("futex|sleep|poll|select|do_wait|pause", _read(pid, "wchan")):
         return ""
-    path = open_files(pid).get(int(call[1], 16), "")
+    path = open_files(pid).get(descriptor := int(call[1], 16), "")
+    if path.startswith("socket:"):
+        return next((_address(s.raddr) for s in _connections(process) if s.fd == descriptor), "")
     return path if path.startswith("/") else ""
 
 

@@ -144,7 +144,7 @@ def _details(process: psutil.Process, stacks: Stacks, locks: Locks) -> dict[str,
         "threads": threads,
         "sockets": sockets_of(process),
         "lock": locks.awaited_by(process.pid, threads[0]["stack"] if threads else [], stacks.paths),
-        "file": file_in_use(process.pid),
+        "file": file_in_use(process),
         "awaits_child": awaits_child(process.pid),
         "problem": "" if threads else stacks.problem,
     }

@@ -25,6 +25,8 @@ STALLS = [
     ("gil_thread", ["waits for the GIL", "{line} in upload"], "release the GIL", False),
     ("tokenizing", ["is busy at tokenizing.py:", "still moving"], "timeout", False),
     slow("named_pipe", ["shard.bin at {line}"], "{line}", False),
+    slow("locked_out", ["Ranks 0, 2 wait for the lock", "blocked at {line}"], "{line}", False),
+    slow("silent_server", ["is blocked on 127.0.0.1:", "at {line}"], "{line}", False),
     ("stale_build_lock", ["{line}", "/lock, which no"], "Remove /", True),
     slow("saving", ["is busy saving", "{line}", "moving"], "timeout", False),
     slow("compiling", ["is compiling at {line}"], "timeout", False),

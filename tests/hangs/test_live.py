@@ -123,3 +123,19 @@ def test_a_limit_that_is_no_time_is_refused_before_the_job_starts(tmp_path, valu
 
     assert (result.returncode, result.stdout) == (2, "")
     assert result.stderr.startswith("pytracer: --abort-after must be a number of seconds")
+
+
+def test_a_stalled_rank_that_exits_with_0_on_sigterm_did_not_leave_early(tmp_path, traces):
+    script = "stalls/catches_the_signal.py"
+
+    with running(
+        forked("0,1", script, 1), traces, "--stall-after", 1, env={"SCRATCH": tmp_path}
+    ) as job:
+        job.wait_for(f"for rank 1, which is blocked at {marked_line(script)}")
+        os.killpg(job.process.pid, signal.SIGTERM)
+        job.finish()
+        wait_until(lambda: not descendants(job.process), "the job to end")
+
+    verdict = pytracer.analyze(traces).verdict
+    assert (verdict.kind, verdict.culprits) == ("host_stall", (1,))
+    assert marked_line(script) in verdict.summary

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from pytracer.analysis.cards import VISIBLE, Card, Cards, Placement, name_cards
+from pytracer.analysis.communicator_set_ups import SetUp, set_ups_of, unfinished_set_ups
 from pytracer.analysis.describe import describe_origin, sentence, verb
 from pytracer.analysis.describe_waits import describe_chain, edges_of, position_of
 from pytracer.analysis.finding import Finding, Kind
 from pytracer.analysis.hosts import hosts_of
 from pytracer.analysis.job import Job
-from pytracer.analysis.set_ups import SetUp, set_ups_of, unfinished_set_ups
 from pytracer.analysis.state import SECOND
 from pytracer.analysis.stills import Stills
 from pytracer.analysis.whereabouts import path_of

@@ -19,6 +19,7 @@ def detect(job: Job) -> Iterator[Finding]:
     if stills.snapshots and (
         finding := _awaited_in_trace(job, stills)
         or _awaited_in_stacks(stills)
+        or _awaited_through_lock(stills)
         or _stuck_for_good(stills)
         or _nobody_awaited(job, stills)
     ):
@@ -31,10 +32,11 @@ def _awaited_in_trace(job: Job, stills: Stills) -> Finding | None:
         rank
         for rank, blockages in graph.roots.items()
         if not all(blockage.any_source for blockage in blockages)
-        and not job.ranks[rank].left_cleanly
         and _is_in_host_code(stills, rank)
+        and (not job.ranks[rank].left_cleanly or stills.hosts.ranks[rank].was_interrupted)
     ]
-    if not roots or not any(blockage.is_long for blockage in graph.stalled):
+    interrupted = any(stills.hosts.ranks[rank].was_interrupted for rank in roots)
+    if not roots or not (interrupted or any(blockage.is_long for blockage in graph.stalled)):
         return None
     direct = list(dict.fromkeys(blockage for rank in roots for blockage in graph.roots[rank]))
     first = max(direct, key=lambda blockage: (blockage.is_long, len(blockage.waiters)))
@@ -92,6 +94,38 @@ def _awaited_in_stacks(stills: Stills) -> Finding | None:
     )
 
 
+def _awaited_through_lock(stills: Stills) -> Finding | None:
+    """A holder that is at work, as one that compiles for all the others, is no fault."""
+    holders = {r: held for r in stills.snapshots if (held := _holder(stills, r)) is not None}
+    stuck = (r for r in holders.values() if r in stills.in_host_code and r not in holders)
+    if (culprit := next((r for r in stuck if not stills.holdup(r).moving), None)) is None:
+        return None
+    waiters = [rank for rank, holder in holders.items() if holder == culprit]
+    holdup = stills.holdup(culprit)
+    return Finding(
+        Kind.HOST_STALL,
+        "proven" if holdup.certain else "likely",
+        sentence(f"{_wait_for_lock(stills, waiters)}, which {holdup.clause}."),
+        culprits=(culprit,),
+        table=stills.table(stills.snapshots),
+        evidence=holdup.evidence,
+        next_steps=(holdup.advice,),
+        waits=(WaitEdge(tuple(waiters), (culprit,), "a file lock"),),
+    )
+
+
+def _holder(stills: Stills, rank: int) -> int | None:
+    """The other rank that holds the lock for which this one waits."""
+    lock, task = stills.snapshots[rank].lock, stills.hosts.ranks[rank]
+    holder = stills.hosts.find(task.host, lock.holder) if lock else None
+    return holder.rank if holder and holder is not task else None
+
+
+def _wait_for_lock(stills: Stills, ranks: list[int]) -> str:
+    lock = stills.holdup(ranks[0]).clause.partition(", which ")[0].removeprefix("waits ")
+    return f"{verb(ranks, 'waits', 'wait')} {lock}"
+
+
 def _stuck_for_good(stills: Stills) -> Finding | None:
     """Also when nobody is seen to wait for it, as when all ranks wait for one stale lock."""
     stuck = [rank for rank in stills.snapshots if stills.holdup(rank).certain]
@@ -130,7 +164,7 @@ def _nobody_awaited(job: Job, stills: Stills) -> Finding | None:
     ordered = _causes_first(stills, stills.in_host_code)
     holdup = stills.holdup(ordered[0])
     quiet = duration(stills.snapshots[ordered[0]].quiet_ns)
-    waiting = "" if stills.is_untraced(ordered[0]) else f"No rank waits for another after {quiet}. "
+    waiting = "" if stills.is_untraced(ordered[0]) else f"No rank waits in a call after {quiet}. "
     return Finding(
         Kind.INCONCLUSIVE,
         "possible",
@@ -143,13 +177,7 @@ def _nobody_awaited(job: Job, stills: Stills) -> Finding | None:
 
 def _causes_first(stills: Stills, ranks: list[int]) -> list[int]:
     """A rank that waits for a lock that another of them holds is that one's victim."""
-
-    def is_victim(rank: int) -> bool:
-        lock, task = stills.snapshots[rank].lock, stills.hosts.ranks[rank]
-        holder = lock and stills.hosts.find(task.host, lock.holder)
-        return bool(holder and holder is not task and holder.rank in ranks)
-
-    causes = [rank for rank in ranks if not is_victim(rank)] or ranks
+    causes = [rank for rank in ranks if _holder(stills, rank) not in ranks] or ranks
     return sorted(causes, key=lambda rank: not stills.holdup(rank).certain)
 
 
@@ -174,8 +202,7 @@ def _evidence(stills: Stills, ranks: list[int]) -> Iterator[str]:
 
 def _locked_out(stills: Stills, victims: list[int]) -> Iterator[str]:
     if victims:
-        lock = stills.holdup(victims[0]).clause.partition(", which ")[0].removeprefix("waits ")
-        yield sentence(f"{verb(victims, 'waits', 'wait')} {lock}.")
+        yield sentence(f"{_wait_for_lock(stills, victims)}.")
 
 
 def _advice(stills: Stills, ranks: list[int]) -> tuple[str, ...]:
