@@ -1,9 +1,14 @@
-"""The preloaded library, built against glibc 2.17 as a release is, for both processors."""
+"""The preloaded library, built against glibc 2.17 as a release is, for both processors.
+
+On x86-64 the Python module is built too, to show that the old compiler and headers can."""
 
 import json
 import platform
 import re
+import sys
+import sysconfig
 
+import pybind11
 import pytest
 
 import pytracer
@@ -51,7 +56,10 @@ class Release:
             "CMAKE_C_COMPILER": f"{self.tools}gcc",
             "CMAKE_CXX_COMPILER": f"{self.tools}g++",
             "CMAKE_BUILD_TYPE": "Release",
-            "PYTRACER_PYTHON_MODULE": "OFF",
+            "PYTRACER_PYTHON_MODULE": "ON" if processor == "x86_64" else "OFF",
+            "Python_EXECUTABLE": sys.executable,
+            "Python_INCLUDE_DIR": sysconfig.get_path("include"),
+            "pybind11_DIR": pybind11.get_cmake_dir(),
             "PYTRACER_WERROR": "ON",
         }
         check(

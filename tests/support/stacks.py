@@ -39,7 +39,7 @@ def results(command, env=None, **options):
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-6000:]
     assert "the trace will be incomplete" not in done.stderr
     assert "cannot fully trace" not in done.stderr
-    return sorted(re.findall(r"^result (.*)", done.stdout, re.MULTILINE))
+    return sorted(re.findall(r"^(?:node\d: )?result (.*)", done.stdout, re.MULTILINE))
 
 
 def assert_healthy(directory, ranks=2):
