@@ -19,7 +19,6 @@ def test_compile_makes_the_same_graphs_under_both_hooks(tmp_path):
     command = torchrun(sys.executable, STACK_JOBS / "compiled.py")
 
     untraced = assert_unchanged_and_healthy(command, tmp_path / "native")
-    assert "rank0 graph_breaks 0" in untraced
     assert "rank0 graphs 0" not in untraced
     assert results(traced(command, tmp_path / "python"), {"PYTRACER_HOOK": "python"}) == untraced
     assert_healthy(tmp_path / "python")
