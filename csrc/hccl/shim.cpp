@@ -45,18 +45,15 @@ constexpr const char* kResults[] = {"HCCL_SUCCESS",
 constexpr int kNullPointer = 2, kNotSupported = 5;
 
 Dtype dtypeOf(DataType type) {
-    const auto code = static_cast<size_t>(type);
-    return code < std::size(kDtypes) ? kDtypes[code] : Dtype::Unknown;
+    return meaningOf(type, kDtypes, Dtype::Unknown);
 }
 
 ReduceOp reduceOpOf(RedOp op) {
-    const auto code = static_cast<size_t>(op);
-    return code < std::size(kReduceOps) ? kReduceOps[code] : ReduceOp::Custom;
+    return meaningOf(op, kReduceOps, ReduceOp::Custom);
 }
 
 const char* errorText(int result) {
-    const auto code = static_cast<size_t>(result);
-    return code < std::size(kResults) ? kResults[code] : "an HCCL error";
+    return meaningOf(result, kResults, "an HCCL error");
 }
 
 // Not HCCL_E_PARA: that is also how ranks learn, at link set-up, that their arguments differ.

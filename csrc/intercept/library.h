@@ -25,6 +25,13 @@ struct Library {
     bool isFailure(int result) const { return result != 0 && result != inProgress; }
 };
 
+// What one of the library's codes stands for. Newer releases have more codes than the table.
+template <typename Code, typename Meaning, size_t Size>
+Meaning meaningOf(Code code, const Meaning (&table)[Size], Meaning otherwise) {
+    const auto index = static_cast<size_t>(code);
+    return index < Size ? table[index] : otherwise;
+}
+
 extern const Library kNccl;
 extern const Library kHccl;
 

@@ -25,19 +25,16 @@ constexpr const char* kResults[] = {"ncclSuccess",
                                     "ncclTimeout: Operation timed out"};
 
 Dtype dtypeOf(DataType type) {
-    const auto code = static_cast<size_t>(type);
-    return code < std::size(kDtypes) ? kDtypes[code] : Dtype::Unknown;
+    return meaningOf(type, kDtypes, Dtype::Unknown);
 }
 
 // Higher codes are handles that mean nothing on another rank.
 ReduceOp reduceOpOf(RedOp op) {
-    const auto code = static_cast<size_t>(op);
-    return code < std::size(kReduceOps) ? kReduceOps[code] : ReduceOp::Custom;
+    return meaningOf(op, kReduceOps, ReduceOp::Custom);
 }
 
 const char* errorText(int result) {
-    const auto code = static_cast<size_t>(result);
-    return code < std::size(kResults) ? kResults[code] : "an NCCL error";
+    return meaningOf(result, kResults, "an NCCL error");
 }
 
 bool isRejection(int result) {

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import re
 import signal
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from pytracer.analysis.failures import Failure
 from pytracer.analysis.finding import GroupRef
+from pytracer.analysis.snapshots import snapshot_from
 from pytracer.trace.calls import Call
 from pytracer.trace.process import Event, Group, Process
 from pytracer.trace.vocabulary import Op
 
 SECOND = 1_000_000_000
+_DEVICE_RUNTIME = re.compile(r"lib(cuda|ascendcl|runtime\.so)")
 _STOP_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 
 
@@ -165,6 +168,21 @@ class RankState:
     @property
     def holding_waits(self) -> list[Wait]:
         return [wait for wait in self.waits if wait.blocked or wait.presumed]
+
+    @cached_property
+    def may_await_earlier_call(self) -> bool:
+        """It stands in its device's driver, and nothing shows that its last call has finished."""
+        event = self.process.last("snapshot") if self.completion_unknown else None
+        if (
+            event is None
+            or event.time_ns < self.active_ns
+            or self.holding_waits
+            or self.left_cleanly
+        ):
+            return False
+        snapshot = snapshot_from(event)
+        in_driver = any(_DEVICE_RUNTIME.match(library) for _, library in snapshot.native)
+        return in_driver and not snapshot.moving and snapshot.state != "stopped"
 
     def is_long(self, waited_ns: int) -> bool:
         return waited_ns >= max(SECOND, 2 * self.usual_wait_ns)

@@ -219,6 +219,8 @@ class WaitGraph:
 
     def _is_known_absent(self, member: Member, wait: Wait) -> bool:
         state = self._ranks[member.rank]
+        if state.may_await_earlier_call:  # then the others' devices may not have got here either
+            return False
         if not member.exact:
             return any(w.group is wait.group and w.call.seq < wait.call.seq for w in state.waits)
         if member.process.ending is not None or member.process.header.origin != "trace":

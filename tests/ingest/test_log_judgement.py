@@ -218,3 +218,9 @@ def test_an_open_verdict_gives_the_command_that_will_settle_it(tmp_path):
     report = analyze_text(tmp_path, "$ torchrun --nproc_per_node 8 train.py\n" + waiting([1]))
 
     assert "pytracer run -- torchrun --nproc_per_node 8 train.py" in report.verdict.next_steps[0]
+
+
+def test_timeouts_at_different_positions_do_not_show_that_all_entered_alike(tmp_path):
+    report = analyze_text(tmp_path, "world_size=2\n" + timeout(0, 122) + timeout(1, 126))
+
+    assert report.verdict.kind == "inconclusive"

@@ -96,3 +96,36 @@ def test_with_static_nccl_torchs_calls_are_compared_and_the_gap_is_named(backend
 
     assert (report.verdict.kind, report.verdict.culprits) == ("mismatch", (5,))
     assert any("linked statically" in finding.summary for finding in report.findings)
+
+
+def one_host_behind(*native):
+    """Rank 3 has issued two calls and the others five. Nothing shows which have finished."""
+    ranks = on_devices()
+    for rank in ranks:
+        for _ in range(2 if rank.rank == 3 else 5):
+            rank.issue(group="all", flags=0)
+        rank.pass_time(30)
+        if native:
+            threads = [{"stack": [["train.py", 40, "log_loss"]]}]
+            rank.event("snapshot", state="sleeping", threads=threads, native=native)
+    return report_of(ranks)
+
+
+def test_a_host_that_waits_for_its_device_is_only_a_suspect():
+    verdict = one_host_behind(["cuStreamSynchronize", "libcuda.so.1"]).verdict
+
+    assert (verdict.kind, verdict.culprits, verdict.suspects) == ("inconclusive", (), (3,))
+    assert "PYTRACER_DEVICE_TIMING=1" in verdict.next_steps[0]
+
+
+def test_a_host_that_is_seen_elsewhere_is_the_culprit():
+    verdict = one_host_behind(["nanosleep", "libc.so.6"]).verdict
+
+    assert (verdict.kind, verdict.culprits, verdict.seq) == ("host_stall", (3,), 3)
+
+
+def test_without_a_snapshot_the_report_says_what_is_unknown():
+    report = one_host_behind()
+
+    assert (report.verdict.kind, report.verdict.culprits) == ("missing_rank", (3,))
+    assert any("last call of rank 3 finished" in finding.summary for finding in report.findings)

@@ -98,6 +98,20 @@ def test_ctypes_reaches_the_real_library_through_the_shim(tmp_path, nccl, activa
     assert pytracer.load(tmp_path / "traces").collectives["op"].to_pylist() == ["broadcast"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_what_an_old_release_lacks_stays_absent(tmp_path, activation):
+    load = f"nccl = ctypes.CDLL('{real_nccl('nvidia-nccl-cu12==2.21.5')}/lib/libnccl.so.2')"
+    use = "print(nccl.ncclSend(None, 6, 4, 0, None, None), hasattr(nccl, 'ncclAlltoAll'))"
+    command, preload = in_python(activation, load, use)
+    settings = {**WITHOUT_GPU, "LD_PRELOAD": preload, "PYTRACER_PYTHON": sys.executable}
+
+    result = run(command, settings, cwd=tmp_path)
+
+    assert (result.stdout, result.stderr) == ("4 False\n", "")
+    assert pytracer.load(tmp_path / "traces").collectives["op"].to_pylist() == ["send"]
+
+
 def test_the_shim_and_the_stand_in_agree_with_nccl_h(headers):
     shim = Path(__file__).parent / "prototypes/nccl.cpp"
 

@@ -4,19 +4,19 @@ import pytest
 
 import pytracer
 from pytracer.linkage import nccl_linkage
-from support.processes import JOBS
+from support.processes import JOBS, PYTRACER, run
 from support.stand_ins import PLUG_IN, TIMED, compile_, stand_ins
 
 
 @pytest.fixture
 def run_job(launcher, tmp_path):
-    def run(*arguments, hook="native", timed=True):
+    def start(*arguments, hook="native", timed=True):
         env = {"STAND_IN_DIR": tmp_path, "STAND_IN_LIBRARIES": stand_ins(), "PYTRACER_HOOK": hook}
         env.update(TIMED if timed else {})
         script, traces = JOBS / "torch_on_nccl.py", tmp_path / "traces"
         return launcher.run(script, traces, *arguments, ranks=3, env=env)
 
-    return run
+    return start
 
 
 def test_a_torch_call_and_its_library_calls_are_one_collective(run_job, hook):
@@ -50,13 +50,27 @@ def test_the_verdict_speaks_of_torchs_calls(run_job, fault, timed, kind, seq):
     assert not any(finding.kind == kind for finding in report.findings)
 
 
+def make_torch(directory, linkage):
+    (directory / "lib").mkdir(parents=True)
+    (directory / "__init__.py").touch()
+    (directory / "a.c").write_text("int other;" if linkage == "absent" else "int ProcessGroupNCCL;")
+    needed = (f"-L{stand_ins()}", "-Wl,--no-as-needed", "-l:libnccl.so.2") * (linkage == "shared")
+    library = directory / "lib/libtorch_cuda.so"
+    compile_(directory / "a.c", *PLUG_IN, "-o", library, *needed, compiler="gcc")
+    return library
+
+
+def test_doctor_says_what_a_static_nccl_hides(tmp_path):
+    make_torch(tmp_path / "torch", "static")
+
+    result = run([*PYTRACER, "doctor"], {"PYTHONPATH": tmp_path, "PYTRACER_CACHE": tmp_path})
+
+    assert "NCCL linked in statically" in result.stdout, result.stdout + result.stderr
+
+
 @pytest.mark.parametrize("linkage", ["shared", "static", "absent"])
 def test_how_torch_is_linked_to_nccl_is_read_from_its_files(tmp_path, linkage):
-    (tmp_path / "lib").mkdir()
-    (tmp_path / "a.c").write_text("int other;" if linkage == "absent" else "int ProcessGroupNCCL;")
-    needed = (f"-L{stand_ins()}", "-Wl,--no-as-needed", "-l:libnccl.so.2") * (linkage == "shared")
-    library = tmp_path / "lib/libtorch_cuda.so"
-    compile_(tmp_path / "a.c", *PLUG_IN, "-o", library, *needed, compiler="gcc")
+    library = make_torch(tmp_path, linkage)
 
     assert nccl_linkage(tmp_path) == linkage
     library.write_bytes(library.read_bytes()[:200])

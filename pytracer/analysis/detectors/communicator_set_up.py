@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import cached_property
 
 from pytracer.analysis.blame import Blame, blame_minority
-from pytracer.analysis.communicator_set_ups import SetUp, set_ups_of, unfinished_set_ups
 from pytracer.analysis.describe import (
     describe_origin,
     describe_position,
@@ -22,7 +21,9 @@ from pytracer.analysis.describe_waits import describe_chain
 from pytracer.analysis.detectors.missing_rank import whereabouts
 from pytracer.analysis.finding import Confidence, Finding, GroupRef, Kind, WaitEdge
 from pytracer.analysis.job import Job
+from pytracer.analysis.set_ups import SetUp, set_ups_of, unfinished_set_ups
 from pytracer.analysis.state import SECOND
+from pytracer.analysis.stills import Stills
 from pytracer.ranges import fold, name_ranks
 from pytracer.trace.calls import Call
 
@@ -172,12 +173,20 @@ def _never_entered(job: Job, meeting: _Meeting, held: set[int]) -> Finding | Non
         f"{name_ranks(named)} {missed} {meeting.name}, in which "
         f"{verb(meeting.waiters, 'waits', 'wait')}.",
         Blame(culprits=tuple(shown)) if shown else Blame(suspects=tuple(free)),
-        f"See whether {name_ranks(named)} started, and run pytracer snapshot on that host.",
+        _look_for(job, named),
     )
     lines = [line for state in states[:2] for line in whereabouts(job, state)]
     if unseen := [rank for rank in named if rank not in job.ranks]:
         lines.append(sentence(f"{verb(unseen, 'has', 'have')} no call on record here."))
-    return replace(finding, evidence=(*lines, *finding.evidence))
+    stills = Stills(job)
+    table = stills.table(rank for rank in named if rank in stills.snapshots)
+    return replace(finding, evidence=(*lines, *finding.evidence), table=table)
+
+
+def _look_for(job: Job, ranks: list[int]) -> str:
+    if all(rank in job.ranks for rank in ranks):
+        return f"Every member must make this call. Find what keeps {name_ranks(ranks)} from it."
+    return f"See whether {name_ranks(ranks)} started, and run pytracer snapshot on that host."
 
 
 def _is_shown_absent(job: Job, meeting: _Meeting, rank: int) -> bool:

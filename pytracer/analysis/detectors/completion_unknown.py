@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from pytracer.analysis.deaths import ended_by_watchdog
+from pytracer.analysis.deaths import ended_by_watchdog, outside_kill
 from pytracer.analysis.describe import describe_origin, describe_position, duration, sentence, verb
+from pytracer.analysis.describe_waits import describe_chain, position_of
 from pytracer.analysis.finding import Finding, Kind
 from pytracer.analysis.job import Job
 from pytracer.analysis.state import RankState
@@ -18,9 +19,53 @@ _LOOK_AT_STACKS = "Run pytracer snapshot on each host to see where the ranks are
 
 
 def detect(job: Job) -> Iterator[Finding]:
+    yield from _behind_the_others(job) if job.wait_graph.stalled else _all_quiet(job)
+
+
+def _behind_the_others(job: Job) -> Iterator[Finding]:
+    """A host that waits for its device falls behind the hosts that do not, whoever is at fault."""
+    for blockage in job.wait_graph.stalled:
+        if ranks := [
+            r for r in blockage.unknown if r in job.ranks and job.ranks[r].may_await_earlier_call
+        ]:
+            stills = Stills(job)
+            yield Finding(
+                Kind.INCONCLUSIVE,
+                "possible",
+                sentence(
+                    f"{verb(ranks, 'waits', 'wait')} for the device, short of "
+                    f"{position_of(job, blockage)}. Either a kernel is stuck there, or an earlier "
+                    "collective is stuck everywhere."
+                ),
+                suspects=tuple(ranks),
+                group=blockage.group.ref,
+                seq=blockage.seq or None,
+                evidence=tuple(describe_chain(job, [blockage])),
+                table=stills.table(stills.snapshots),
+                next_steps=(_TIME_THE_DEVICE,),
+            )
+            return
+    roots = (job.ranks[rank] for rank in job.wait_graph.roots)
+    if ranks := [state.rank for state in roots if _may_wait_unseen(state)]:
+        summary = (
+            f"Whether the last call of {name_ranks(ranks)} finished on the device is not on "
+            "record. If it did not, the hang began there."
+        )
+        yield Finding(Kind.WARNING, "possible", summary, next_steps=(_TIME_THE_DEVICE,))
+
+
+def _may_wait_unseen(state: RankState) -> bool:
+    shown_elsewhere = state.left_cleanly or state.process.last("snapshot") is not None
+    crashed = state.process.ending is not None and not outside_kill(state.process.ending)
+    traced = state.process.header.origin == "trace"
+    unknown = traced and state.completion_unknown and _on_accelerator(state)
+    return unknown and not (shown_elsewhere or crashed)
+
+
+def _all_quiet(job: Job) -> Iterator[Finding]:
     traced = (state for state in job.ranks.values() if state.process.header.origin == "trace")
     present = [state for state in traced if not state.left_cleanly]
-    if job.wait_graph.stalled or not all(state.is_long(state.idle_ns) for state in present):
+    if not all(state.is_long(state.idle_ns) for state in present):
         return
     unknown = [state for state in present if state.completion_unknown and _on_accelerator(state)]
     if not unknown:

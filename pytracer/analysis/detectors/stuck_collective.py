@@ -9,6 +9,7 @@ from pytracer.analysis.describe_waits import describe_chain, edges_of, position_
 from pytracer.analysis.finding import Finding, Kind
 from pytracer.analysis.job import Job
 from pytracer.analysis.matching import differences
+from pytracer.analysis.statements import statements_of
 from pytracer.analysis.wait_graph import Blockage
 from pytracer.ranges import name_ranks
 
@@ -16,6 +17,8 @@ from pytracer.ranges import name_ranks
 def detect(job: Job) -> Iterator[Finding]:
     graph = job.wait_graph
     stuck = [b for b in graph.stalled if b.is_long and b.fully_seen and not b.awaited]
+    if stuck and statements_of(job).only_logs:  # a log does not show what the others called there
+        stuck = [b for b in stuck if b.is_message or len(b.waiters) == b.group.size]
     if not stuck:
         return
     first = min(stuck, key=lambda blockage: min(wait.call.issued_ns for wait in blockage.waits))
