@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 import signal
 
+from pytracer.analysis.communicator_set_ups import unfinished_set_ups
 from pytracer.analysis.failures import Failure, classify
 from pytracer.analysis.job import Job
-from pytracer.analysis.set_ups import unfinished_set_ups
 from pytracer.analysis.state import SECOND, RankState
 from pytracer.trace.process import Ending, Event
 

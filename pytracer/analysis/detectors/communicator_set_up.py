@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from pytracer.analysis.blame import Blame, blame_minority
+from pytracer.analysis.communicator_set_ups import SetUp, set_ups_of, unfinished_set_ups
 from pytracer.analysis.describe import (
     describe_origin,
     describe_position,
@@ -21,7 +22,6 @@ from pytracer.analysis.describe_waits import describe_chain
 from pytracer.analysis.detectors.missing_rank import whereabouts
 from pytracer.analysis.finding import Confidence, Finding, GroupRef, Kind, WaitEdge
 from pytracer.analysis.job import Job
-from pytracer.analysis.set_ups import SetUp, set_ups_of, unfinished_set_ups
 from pytracer.analysis.state import SECOND
 from pytracer.analysis.stills import Stills
 from pytracer.ranges import fold, name_ranks
