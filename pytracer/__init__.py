@@ -10,10 +10,11 @@ import importlib
 
 TYPE_CHECKING = False  # importing typing would slow every Python process of a traced job
 if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
+
     from pytracer.analysis.analyze import analyze, load
     from pytracer.analysis.finding import Report
     from pytracer.capture.activation import start
-    from pytracer.capture.timeline import span, step
     from pytracer.errors import PytracerError
     from pytracer.trace.trace import Trace
 
@@ -26,10 +27,23 @@ _HOMES = {
     "Trace": "trace.trace",
     "analyze": "analysis.analyze",
     "load": "analysis.analyze",
-    "span": "capture.timeline",
     "start": "capture.activation",
-    "step": "capture.timeline",
 }
+
+
+# These two are called from compiled code, where torch 2.1 does not ask a module's __getattr__.
+def step() -> None:
+    """Marks the end of a training step, in place of the marks that optimizers make."""
+    from pytracer.capture import timeline
+
+    timeline.step()
+
+
+def span(name: str) -> AbstractContextManager[None]:
+    """Names a stretch of the timeline: `with pytracer.span("forward"): ...`"""
+    from pytracer.capture import timeline
+
+    return timeline.span(name)
 
 
 def __getattr__(name: str) -> object:

@@ -95,6 +95,9 @@ class WatchedWork final : public c10d::Work {
 #ifdef PYTRACER_WORK_HAS_getSequencenumber
     uint64_t getSequencenumber() const override { return d_work->getSequencenumber(); }
 #endif
+#ifdef PYTRACER_WORK_HAS_getTimeout
+    std::chrono::milliseconds getTimeout() const override { return d_work->getTimeout(); }
+#endif
 
   private:
     void resolveSource() noexcept {

@@ -46,7 +46,7 @@ def hide_from_dynamo() -> None:
     evaluator = getattr(getattr(sys.modules["torch"]._C, "_dynamo", None), "eval_frame", None)
     if evaluator is None:
         return
-    ours = [module for name, module in sys.modules.copy().items() if name.startswith("pytracer.")]
+    ours = [m for name, m in sys.modules.copy().items() if name.partition(".")[0] == "pytracer"]
     for code in (code for module in ours for code in _code_of(module)):
         if hasattr(evaluator, "set_code_exec_strategy"):
             actions = evaluator._FrameAction.SKIP, evaluator._FrameAction.DEFAULT

@@ -19,7 +19,6 @@ os.register_at_fork(after_in_child=_inferred_steps.clear)
 
 
 def step() -> None:
-    """Marks the end of a training step, in place of the marks that optimizers make."""
     global _steps_are_explicit
     if not is_recording():
         return
@@ -39,7 +38,6 @@ def inferred_step() -> None:
 
 @contextmanager
 def span(name: str) -> Iterator[None]:
-    """Names a stretch of the timeline."""
     if not is_recording():
         yield
         return

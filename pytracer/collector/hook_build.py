@@ -18,7 +18,10 @@ from pytracer.errors import PytracerError
 
 _TIMEOUT_SECONDS = 600
 _RETRY_AFTER_SECONDS = 24 * 3600
-_OPTIONAL_METHODS = ("blockCurrentStream", "getFutureResult", "getDuration", "getSequencenumber")
+_OPTIONAL_METHODS = (
+    *("blockCurrentStream", "getFutureResult", "getDuration", "getSequencenumber"),
+    "getTimeout",
+)
 _FORWARDED_METHODS = {
     *_OPTIONAL_METHODS,
     *("isCompleted", "isSuccess", "exception", "sourceRank", "result", "synchronize"),

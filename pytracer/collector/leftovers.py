@@ -20,5 +20,6 @@ def clear_leftovers() -> None:
             collector = Collector(drainer, [], say=lambda text: None)
             collector.flush(everything=True)
             collector.close()
+        spool.remove_strays()
         spool.remove_if_empty()
         spool.release()

@@ -166,7 +166,10 @@ class Process:
             return _ending_from(raised, "exception") if raised else None
         # The parent's report is the most exact, and "vanished" says the least.
         end = min(ends, key=lambda e: (e.data["how"] == "vanished", e.data.get("by") != "parent"))
-        ending = _ending_from(end, end.data["how"], min(event.time_ns for event in ends))
+        time_ns = min(event.time_ns for event in ends)
+        if all(e.data.get("by") == "collector" for e in ends) and (alive := self.last("alive")):
+            time_ns = max(time_ns, alive.time_ns)  # a new collector dates a death by the last call
+        ending = _ending_from(end, end.data["how"], time_ns)
         raised = self.last("exception")
         if raised is None or ending.clean:
             return ending

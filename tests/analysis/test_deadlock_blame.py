@@ -92,3 +92,12 @@ def test_a_lone_receive_may_be_extra_or_its_send_missing():
         rank.block(Op.RECV, peer=2) if rank.rank == 3 else rank.block()
 
     assert blamed(ranks) == ((), (2, 3))
+
+
+def test_a_send_and_a_receive_that_miss_each_other_are_told_to_check_the_tag():
+    ranks = world(2)
+    ranks[0].block(Op.SEND, peer=1, tag=1)
+    ranks[1].block(Op.RECV, peer=0, tag=2)
+
+    assert blamed(ranks) == ((), ())
+    assert "same tag" in report_of(ranks).verdict.next_steps[0]

@@ -224,3 +224,16 @@ def test_sigterm_makes_the_collector_save_and_stay(start):
 
     assert job.finish() == []
     assert job.seqs() == [1, 2]
+
+
+def test_a_later_run_clears_the_files_of_a_killed_run_that_recorded_nothing(tmp_path):
+    idle = [sys.executable, "-c", "import os; print(os.environ['PYTRACER_SPOOL']); input()"]
+    command = [*PYTRACER, "run", "--dir", tmp_path, "--", *idle]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with started(command, {"PYTHONUNBUFFERED": 1}, **pipes) as killed:
+        spool = Path(BASES[0], spool_prefix() + killed.stdout.readline().strip())
+        assert list(spool.iterdir())
+
+    run([*PYTRACER, "run", "--dir", tmp_path, "--", "true"])
+
+    wait_until(lambda: not spool.exists(), timeout=20)

@@ -11,6 +11,7 @@ from pytracer.analysis.finding import Finding, Kind
 from pytracer.analysis.job import Job
 from pytracer.analysis.wait_graph import Blockage
 from pytracer.ranges import name_ranks
+from pytracer.trace.vocabulary import Op
 
 _MOST_HOPS_SHOWN = 8
 
@@ -26,7 +27,9 @@ def detect(job: Job) -> Iterator[Finding]:
     if blame.culprits:
         broke = name_ranks(blame.culprits)
         evidence.append(sentence(f"{broke} entered these calls in another order than the rest."))
-    if all(blockage.is_message for blockage in cycle):
+    if len(cycle) == 2 and {b.waits[0].call.op for b in cycle} == {Op.SEND, Op.RECV}:
+        advice = "A send meets a receive only if both give the same tag and the same group."
+    elif all(blockage.is_message for blockage in cycle):
         advice = (
             "Let some ranks send first while their peers receive (even and odd ranks, say), "
             "or post all of them before waiting, with batch_isend_irecv."

@@ -94,7 +94,9 @@ def _finding(job: Job, group: GroupState, seq: int, camps: list[Camp]) -> Findin
     if rest := [rank for camp in camps[_MOST_CAMPS_SHOWN:] for rank in camp.ranks]:
         table.append((name_ranks(rest), "other calls"))
     stacks = [camp.member.process.stack(camp.call.site) for camp in (usual, odd)]
-    causes = ["op"] if shift else fields  # a rank that is out of step needs no padding or casting
+    if barrier := any(map(_may_be_barrier, (usual, odd))) and "size" in fields:
+        evidence.append("An all_reduce of 1 element is how NCCL and HCCL log a barrier.")
+    causes = ["op"] if shift or barrier else fields  # then no padding or casting would help
     suspect_from = None if shift and shift.earlier else step
     return Finding(
         Kind.MISMATCH,
@@ -109,6 +111,11 @@ def _finding(job: Job, group: GroupState, seq: int, camps: list[Camp]) -> Findin
         table=tuple(table),
         began_ns=min(camp.call.issued_ns for camp in shown),
     )
+
+
+def _may_be_barrier(camp: Camp) -> bool:
+    logged = camp.member.process.header.origin == "log"
+    return logged and (camp.call.op, camp.call.count_in) == (Op.ALL_REDUCE, 1)
 
 
 def _summary(
