@@ -43,13 +43,21 @@ def run_core_tests(prefix, scratch, left_out=()):
 
 
 _VERSIONS = "import sys, importlib.metadata as m; print(sys.version, m.version('torch'))"
-# These use features that torch gained later.
-NEWER_THAN_2_3 = ("functional_coalesced", "newer_ops", "fsdp_labels")
+# These jobs use what torch gained later: gloo ignored the timeout of a single call, for one.
+NEWER_THAN_2_3 = (
+    *("functional_coalesced", "newer_ops", "fsdp_labels", "fsdp2", "pipeline"),
+    *("arrives_after_timeout", "torch_compile_makes"),
+)
+NEWER_THAN_2_1 = (
+    *("tensor_parallel", "wait_for_the_gil"),
+    *("other_reduce_op-python", "with_its_arguments and python"),  # Python sees no reduce op
+)
+LEFT_OUT = {"2.1.2": NEWER_THAN_2_3 + NEWER_THAN_2_1, "2.3.1": NEWER_THAN_2_3}
 
 
-@pytest.mark.parametrize("version", ["2.1.2", "2.3.1"])
+@pytest.mark.parametrize("version", LEFT_OUT)
 def test_old_torch_on_python_3_10(version, tmp_path):
-    run_core_tests(old_torch(version), tmp_path, NEWER_THAN_2_3)
+    run_core_tests(old_torch(version), tmp_path, LEFT_OUT[version])
 
 
 def test_a_job_in_another_environment_with_another_python(tmp_path):
