@@ -8,7 +8,8 @@ def deepspeed():
 
 
 def ray():
-    return with_packages("ray", "ray>=2.50,<3")
+    # Before raising this, check that the `offline_ray` fixture still keeps Ray on localhost.
+    return with_packages("ray", "ray==2.61.0")
 
 
 def hugging_face():
