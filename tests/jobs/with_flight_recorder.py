@@ -28,6 +28,7 @@ def group_table():
             "ranks": str([*ranks]),
         }
         for group, ranks in dist.distributed_c10d._world.pg_group_ranks.copy().items()
+        if isinstance(group, dist.ProcessGroup)  # other ranks' groups are there as a number
     }
 
 

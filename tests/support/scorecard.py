@@ -52,8 +52,9 @@ def ask_flight_recorder(launcher, fault, rank, directory):
     directory.mkdir()
     job = JOBS / "faults" / f"{fault}.py"
     options = {"ranks": RANKS, "env": {"DUMPS": directory}, "hang_seconds": _HANG_SECONDS}
-    launcher.run("with_flight_recorder.py", directory, job, rank, **options)
+    outputs = launcher.run("with_flight_recorder.py", directory, job, rank, **options).outputs
     dumps = len(list(directory.iterdir()))
+    assert dumps, f"no dump was saved, which is not the peer's fault:\n{outputs[0]}"
     incomplete = ["--allow-incomplete-ranks"] if dumps < RANKS else []
     analyser = "torchfrtrace.py", directory, directory, "--prefix=rank_", *incomplete
     outcome = launcher.run(*analyser, ranks=1)
