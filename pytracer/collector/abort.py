@@ -52,10 +52,16 @@ class Abort:
             elif not live.busy:
                 self._fire(collector)
 
+    def note_failure(self, collector: Collector) -> None:
+        """The command has failed. If an abort was due, another node's has brought it down."""
+        if not self.fired and self._live.stuck_for >= self._abort_after:
+            self._announce(collector)
+            self.fired = True
+
     def close(self, collector: Collector, hurry: bool) -> None:
         self._kill()
 
-    def _fire(self, collector: Collector) -> None:
+    def _announce(self, collector: Collector) -> None:
         collector.flush(everything=True)
         family = self._live.family
         text = f"ending the job: no progress for {self._abort_after:g} s (--abort-after)"
@@ -63,6 +69,10 @@ class Abort:
             self._say(f"{text}. The evidence is saved: pytracer analyze {family.directory}")
         else:
             collector.warn(text)
+
+    def _fire(self, collector: Collector) -> None:
+        self._announce(collector)
+        family = self._live.family
         recorders = family.recorders(collector)
         if family.root:
             self._doomed = family.members(recorders)

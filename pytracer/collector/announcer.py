@@ -82,6 +82,12 @@ class Announcer:
 
     def _tell(self, reason: Reason, verdict: dict[str, Any]) -> bool:
         if not verdict:
+            if reason is Reason.STALL and self._is_new("no answer"):
+                self._announced_stall = True
+                self._say(
+                    f"no progress for {self._stall()}, but the analysis gave no answer; "
+                    f"try: pytracer analyze {self._family.directory}"
+                )
             return False
         if reason is Reason.SUSPICION and not (
             verdict["proven"] and verdict["kind"] in _SETTLED_KINDS

@@ -112,6 +112,9 @@ class _Collection:
         self._allow(_SAVE_SECONDS)
         drainer.poll()
         returncode = job.wait()
+        if returncode and not job.signalled:
+            abort.note_failure(collector)
+            self.aborted = abort.fired
         live.failed = returncode != 0 and (live.pulse.beats > 0 or live.watch.rounds > 0)
         live.family.note_exit(collector, self._command, returncode)
         collector.flush(everything=True)

@@ -16,10 +16,10 @@ def slow(*row):
 # The job, what the summary says, what the advice says, and whether it can never pass by itself.
 STALLS = [
     ("data_loader", ["its worker", "is blocked at {line} in __getitem__"], "{line}", False),
-    ("stopped_worker", ["its worker", "is stopped at {line}"], "kill -CONT", True),
+    slow("stopped_worker", ["its worker", "is stopped at {line}"], "kill -CONT", True),
     slow("dead_worker", ["workers", "{line}", "all idle"], "killed", False),
     slow("child_program", ["its child sleep"], "waits for", False),
-    ("shell_command", ["its child sleep"], "waits for", False),
+    slow("shell_command", ["its child sleep"], "waits for", False),
     ("flock", ["cache.lock, held by rank 0, which waits in barrier"], "across a collective", False),
     slow("lock_holder_sleeps", ["is blocked at {line}"], "{line}", False),
     ("gil_thread", ["waits for the GIL", "{line} in upload"], "release the GIL", False),

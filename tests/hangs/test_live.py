@@ -117,6 +117,15 @@ def test_run_gives_up_on_a_directory_that_blocks_and_returns_the_jobs_code(trace
         path.unlink()
 
 
+def test_a_stall_is_said_even_if_no_trace_can_be_read(tmp_path):
+    (blocked := tmp_path / "a-file").touch()
+
+    with running(["sleep", 600], blocked, "--stall-after", 0.5) as job:
+        job.wait_for("but the analysis gave no answer")
+
+    assert job.output.count("no progress") == 1
+
+
 @pytest.mark.parametrize("value", ["0", "-1", "soon", "nan", "inf"])
 def test_a_limit_that_is_no_time_is_refused_before_the_job_starts(tmp_path, value):
     result = run([*PYTRACER, "run", f"--abort-after={value}", "--", "echo", "ran"], cwd=tmp_path)
@@ -125,6 +134,7 @@ def test_a_limit_that_is_no_time_is_refused_before_the_job_starts(tmp_path, valu
     assert result.stderr.startswith("pytracer: --abort-after must be a number of seconds")
 
 
+@pytest.mark.slow
 def test_a_stalled_rank_that_exits_with_0_on_sigterm_did_not_leave_early(tmp_path, traces):
     script = "stalls/catches_the_signal.py"
 
@@ -139,3 +149,30 @@ def test_a_stalled_rank_that_exits_with_0_on_sigterm_did_not_leave_early(tmp_pat
     verdict = pytracer.analyze(traces).verdict
     assert (verdict.kind, verdict.culprits) == ("host_stall", (1,))
     assert marked_line(script) in verdict.summary
+
+
+@pytest.mark.slow
+def test_two_nodes_agree_on_a_stall_and_both_end(tmp_path, traces):
+    env = {"SCRATCH": tmp_path, "WORLD_SIZE": 3}
+
+    def node(ranks):
+        limits = "--stall-after", 2, "--abort-after", 15
+        return running(forked(ranks, "faults/sleeps.py", 2), traces, *limits, env=env)
+
+    with node("0,1") as first, node("2") as second:
+        assert (first.finish(), second.finish()) == (124, 124)
+
+    assert (first.output + second.output).count("HOST STALL: rank 2") == 1
+    verdict = pytracer.analyze(traces).verdict
+    assert (verdict.kind, verdict.culprits) == ("host_stall", (2,))
+
+
+@pytest.mark.slow
+def test_the_variable_ends_a_job_that_was_only_preloaded(launcher, traces):
+    env = {"PYTRACER_ABORT_AFTER": 5}
+
+    outcome = launcher.run("faults/sleeps.py", traces, 1, env=env, hang_seconds=100)
+
+    assert outcome.codes[1] == -signal.SIGTERM
+    verdict = outcome.report().verdict
+    assert (verdict.kind, verdict.culprits) == ("host_stall", (1,))

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ import pytest
 import pytracer
 from support.hangs import flat, marked_line
 from support.processes import JOBS, PYTRACER, TORCHRUN, free_port, run, started, wait_until
+from support.slurm import slurm_cluster
 
 # Its own process ids, so that a snapshot without PIDs finds only what the test started.
 _ALONE = ["unshare", "--map-root-user", "--pid", "--mount-proc", "--kill-child"]
@@ -97,3 +99,29 @@ def test_a_process_that_does_not_exist_gets_one_line(tmp_path):
         2,
         f"pytracer: there is no process {2**22 + 1} on this node\n",
     )
+
+
+@pytest.mark.slow
+def test_one_srun_takes_the_snapshots_of_every_node(tmp_path):
+    job = [*TORCHRUN[:3], "--nnodes=2", "--nproc-per-node=2", "--master-addr=192.0.2.1"]
+    task = f"exec {shlex.join(job)} --node-rank=$SLURM_NODEID {JOBS}/faults/sleeps.py 3"
+    look = [
+        "--overlap",
+        "--nodes=2",
+        "--ntasks-per-node=1",
+        *PYTRACER,
+        "snapshot",
+        "--dir",
+        tmp_path / "shots",
+    ]
+
+    with slurm_cluster() as cluster:
+        env = {**cluster.env, "SCRATCH": tmp_path, "PYTHONPATH": JOBS}
+        with started([*cluster.login, "srun", "--nodes=2", "sh", "-c", task], env):
+            wait_until(lambda: len(list(tmp_path.glob("at-fault-*"))) == 4, "the stall")
+            job_id = cluster.ask("squeue", "-h", "-o%i").strip()
+            print(cluster.ask("srun", f"--jobid={job_id}", *look))
+
+    verdict = pytracer.analyze(tmp_path / "shots").verdict
+    assert (verdict.kind, verdict.culprits) == ("host_stall", (3,))
+    assert "Ranks 0-2 wait in all_reduce" in verdict.summary
