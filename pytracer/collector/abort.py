@@ -85,6 +85,10 @@ class Abort:
             self._doomed += [p for p in above if initial_environment(p.pid).get(_SETTING)]
         self._live.announcer = None  # the deaths that follow are no news
         self.fired, self._deadline = True, time.monotonic() + _GRACE_SECONDS
+        # A rank whose parent dies with it would otherwise seem to have vanished by itself.
+        for process in self._doomed:
+            ending = {"how": "signal", "code": signal.SIGTERM.value, "by": "collector"}
+            collector.record(process.pid, "exit", ending)
         self._send(signal.SIGTERM)
         self._send(signal.SIGCONT)
 

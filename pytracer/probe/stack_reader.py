@@ -51,7 +51,17 @@ def _sampled(
                 wanted = not sample and threads and polls_for_lock(threads[0]["stack"])
                 yield {"pid": pid, "threads": threads, "paths": _paths(pid) if wanted else []}
             except Exception as error:
-                yield {"pid": pid, "problem": str(error).strip().partition("\n")[0][:200]}
+                yield {"pid": pid, "problem": _problem(pid, error)}
+
+
+def _problem(pid: int, error: Exception) -> str:
+    try:
+        open(f"/proc/{pid}/mem", "rb").close()
+    except PermissionError:
+        return "ptrace is refused"  # which pystack may report as a process that does not exist
+    except OSError:
+        pass
+    return str(error).strip().partition("\n")[0][:200]
 
 
 def _run_time(pid: int) -> str:

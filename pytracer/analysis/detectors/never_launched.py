@@ -120,10 +120,12 @@ def _not_yet(hosts: Hosts, task: Task, snapshot: Snapshot) -> Finding:
             next_steps=("Trace into a shared directory, or add the traces from those nodes.",),
         )
     holdup = explain(hosts, task, snapshot)
+    unread = task.process.header.origin == "snapshot" and snapshot.problem
+    lead = "No rank could be recognised." if unread else "No rank has started here yet."
     return Finding(
         Kind.INCONCLUSIVE,
         "possible",
-        f"No rank has started here yet. {sentence(f'the command, {task.name},')} {holdup.clause}.",
+        f"{lead} {sentence(f'the command, {task.name},')} {holdup.clause}.",
         evidence=holdup.evidence,
         next_steps=(holdup.advice,),
     )
