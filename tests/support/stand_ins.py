@@ -125,7 +125,7 @@ def report_when(traces, condition, timeout=60):
             return condition(last[0])
 
     try:
-        wait_until(look, timeout=60, what="the verdict")
+        wait_until(look, timeout=timeout, what="the verdict")
     except AssertionError:
         raise AssertionError(f"the verdict stayed:\n{last[0]}") from None
     assert not any(finding.internal_error for finding in last[0].findings), last[0]
