@@ -37,7 +37,8 @@ def run_core_tests(prefix, scratch, left_out=()):
     options += ["--tb=short", "-k", f"not ({' or '.join([repeats, *left_out])})"]
     tests = [CHECKOUT / "tests" / name for name in CORE]
     python = install_checkout(prefix, scratch)
-    done = run([python, "-m", "pytest", *options, *tests], timeout=3000, cwd=scratch)
+    keep_bytecode = {"PYTHONDONTWRITEBYTECODE": ""}  # pip compiled none, and many processes start
+    done = run([python, "-m", "pytest", *options, *tests], keep_bytecode, 3000, cwd=scratch)
     print(check(python, "-c", _VERSIONS), done.stdout[-30000:], done.stderr)
     assert done.returncode == 0
 
