@@ -247,3 +247,23 @@ def test_a_verdict_fits_one_screen_at_any_size():
     lines = str(hang(ranks)).splitlines()
 
     assert len(lines) <= 35 and max(map(len, lines)) <= 120
+
+
+@pytest.mark.parametrize(
+    ("waited", "kind", "culprit"), [(600, "missing_rank", 2), (3, "rank_died", 0)]
+)
+def test_a_rank_that_is_killed_long_after_the_hang_began_did_not_cause_it(waited, kind, culprit):
+    ranks = world(4)
+    for rank in ranks:
+        if rank.rank != 2:
+            rank.block()
+        rank.pass_time(waited)
+    ranks[0].exit(9, "signal")
+    for rank in ranks[1:]:
+        rank.pass_time(5)
+        rank.exit(15, "signal")
+
+    report = report_of(ranks)
+
+    assert (report.verdict.kind, report.verdict.culprits) == (kind, (culprit,))
+    assert "SIGKILL" in str(report)

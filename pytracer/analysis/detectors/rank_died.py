@@ -17,10 +17,12 @@ from pytracer.analysis.describe import (
 from pytracer.analysis.describe_waits import edges_of
 from pytracer.analysis.finding import Finding, Kind
 from pytracer.analysis.job import Job
-from pytracer.analysis.state import RankState
+from pytracer.analysis.state import SECOND, RankState
 from pytracer.analysis.statements import quotes, statements_of
 from pytracer.ranges import name_ranks
 from pytracer.trace.process import Ending
+
+_HANG_NS = 30 * SECOND
 
 
 def detect(job: Job) -> Iterator[Finding]:
@@ -34,9 +36,14 @@ def detect(job: Job) -> Iterator[Finding]:
     held = [b for b in graph.blockages if state.rank in b.absent or state.rank in b.waiters]
     # On gloo it is often the innocent side of a size mismatch that aborts.
     maybe_victim = ending.signal == signal.SIGABRT and any(not b.fully_seen for b in held)
+    in_hang = all(_killed_in_a_hang(job, *death) for death in deaths)
     yield Finding(
         Kind.RANK_DIED,
-        "possible" if maybe_victim else "likely" if ending.how == "vanished" else "proven",
+        "possible"
+        if maybe_victim or in_hang
+        else "likely"
+        if ending.how == "vanished"
+        else "proven",
         sentence(
             f"{subject} died first: {'it' if len(alike) == 1 else 'each'} {describe_ending(ending)}"
         ).rstrip(".")
@@ -50,6 +57,13 @@ def detect(job: Job) -> Iterator[Finding]:
         waits=edges_of(job, [blockage for blockage in held if blockage.awaited]),
         began_ns=ending.time_ns,
     )
+
+
+def _killed_in_a_hang(job: Job, state: RankState, ending: Ending) -> bool:
+    """People kill the ranks of a job that hangs. Whoever those waited for comes first."""
+    blockages = (b for b in job.wait_graph.held_by.get(state.rank, ()) if b.awaited)
+    own = (wait for blockage in blockages for wait in blockage.waits if wait.rank == state.rank)
+    return bool(outside_kill(ending)) and any(w.is_long and w.waited_ns >= _HANG_NS for w in own)
 
 
 def _manner(ending: Ending) -> tuple[object, ...]:
