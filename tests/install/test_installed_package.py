@@ -40,7 +40,8 @@ def test_the_main_job_is_diagnosed(source, native_hook, tmp_path):
     beside_torch = Path(importlib.util.find_spec("torch").origin).parent.parent
     (site_packages(prefix) / "torch.pth").write_text(str(beside_torch))
     job = torchrun(python, JOBS / "faults/other_dtype.py", 2, ranks=3)
-    done = run(on_loopback_only([pytracer, "run", "--", *job]), timeout=PATIENCE, cwd=tmp_path)
+    command = on_loopback_only([pytracer, "run", "--", *job])
+    done = run(command, {"PYTHONPATH": JOBS}, PATIENCE, cwd=tmp_path)
     analysis = run([pytracer, "analyze", "traces", "--json", "--html", "page.html"], cwd=tmp_path)
 
     assert done.returncode == 0, done.stderr

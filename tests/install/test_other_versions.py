@@ -66,7 +66,8 @@ def test_a_job_in_another_environment_with_another_python(tmp_path):
     check(prefix / "bin/python", "-m", "pip", "uninstall", "--yes", "pytracer")
     job = torchrun(prefix / "bin/python", JOBS / "faults/other_dtype.py", 2, ranks=3)
 
-    done = run(on_loopback_only([*PYTRACER, "run", "--", *job]), timeout=PATIENCE, cwd=tmp_path)
+    command = on_loopback_only([*PYTRACER, "run", "--", *job])
+    done = run(command, {"PYTHONPATH": JOBS}, PATIENCE, cwd=tmp_path)
 
     assert done.returncode == 0, done.stderr
     report = pytracer.analyze(tmp_path / "traces")
