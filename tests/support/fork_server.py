@@ -17,6 +17,7 @@ import torch  # noqa: F401
 from pytracer.capture import native
 
 HANG_SECONDS = 2
+BUSY_LOOKS = 5  # in a row; a rank that polls its store is seen running now and then
 LONGEST_JOB_SECONDS = 200
 
 
@@ -38,14 +39,15 @@ def is_running(pid):
 
 def supervise(request, pids):
     codes, deadline = {}, time.monotonic() + LONGEST_JOB_SECONDS
-    still_since = time.monotonic()
+    still_since, streaks = time.monotonic(), dict.fromkeys(pids, 0)
     while len(codes) < len(pids):
         for pid in set(pids) - set(codes):
             reaped, status = os.waitpid(pid, os.WNOHANG)
             if reaped:
                 codes[pid] = os.waitstatus_to_exitcode(status)
         at_fault = len(list(Path(request["scratch"]).glob("at-fault-*"))) == len(pids)
-        if not at_fault or any(map(is_running, set(pids) - set(codes))):
+        streaks = {pid: (streaks[pid] + 1) * is_running(pid) for pid in set(pids) - set(codes)}
+        if not at_fault or max(streaks.values(), default=0) >= BUSY_LOOKS:
             still_since = time.monotonic()
         hung = time.monotonic() > still_since + request.get("hang_seconds", HANG_SECONDS)
         if hung or time.monotonic() > deadline:
