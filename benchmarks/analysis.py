@@ -1,6 +1,7 @@
 """`pytracer analyze` on large jobs, as a whole command, beside torchfrtrace. Needs 6 GB of disk."""
 
 import json
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -23,6 +24,7 @@ def analyze(directory, repeats):
 def on_traces(ranks, length, repeats, **options):
     with tempfile.TemporaryDirectory() as directory:
         write_large_job(Path(directory), ranks, length, CULPRIT, **options)
+        os.sync()  # or the disk is still busy with writing them
         return analyze(directory, repeats)
 
 
@@ -53,7 +55,7 @@ def main():
 
     print("16,384 ranks x 2,000 collectives, three groups a rank")
     wide = on_traces(16_384, 2000, repeats=1, several_groups=True)
-    show("time", wide.seconds, "s", at_most=30)
+    show("time", wide.seconds, "s", at_most=30, note=f"{wide.cpu_seconds:.1f} s of CPU")
     show("memory", wide.megabytes, "MB", at_most=2000)
 
 

@@ -17,7 +17,7 @@ from support.contest import (
 )
 from support.figures import show
 
-FRAMES, CALLS, TURNS = 30, 500, 300
+FRAMES, CALLS, TURNS = 30, 100, 3000
 
 
 def prepare():

@@ -1,5 +1,10 @@
-"""Step time of a small two-rank DDP job, beside Flight Recorder. The collector shares the cores."""
+"""Step time of a small two-rank DDP job, beside Flight Recorder.
 
+The jobs take turns step by step, since a shared machine drifts by several percent in a second.
+The collector therefore slows them all alike; collector_cost.py measures it.
+"""
+
+import os
 import time
 
 import torch
@@ -8,11 +13,14 @@ import torch.distributed as dist
 from support.contest import FLIGHT_RECORDER, PYTRACER, UNTRACED, median_with_error, take_turns
 from support.figures import show
 
-STEPS, TURNS = 10, 200
+TURNS = 2000
 CONTROL = "a second untraced job"
 
 
 def prepare():
+    cpus = sorted(os.sched_getaffinity(0))
+    for thread in os.listdir("/proc/self/task"):
+        os.sched_setaffinity(int(thread), [cpus[dist.get_rank() % len(cpus)]])
     torch.manual_seed(0)
     layer = torch.nn.TransformerEncoderLayer(128, 4, 512, dropout=0.0, batch_first=True)
     model = torch.nn.parallel.DistributedDataParallel(
@@ -24,13 +32,12 @@ def prepare():
     def work():
         dist.barrier()
         began = time.perf_counter()
-        for _ in range(STEPS):
-            optimizer.zero_grad()
-            loss = model(batch).square().mean()
-            loss.backward()
-            optimizer.step()
-            dist.all_reduce(loss.detach())
-        return (time.perf_counter() - began) / STEPS * 1000
+        optimizer.zero_grad()
+        loss = model(batch).square().mean()
+        loss.backward()
+        optimizer.step()
+        dist.all_reduce(loss.detach())
+        return (time.perf_counter() - began) * 1000
 
     return work
 
@@ -38,7 +45,7 @@ def prepare():
 def main():
     times = take_turns([UNTRACED, CONTROL, FLIGHT_RECORDER, PYTRACER], prepare, 2, TURNS)
     base = times.pop(UNTRACED)
-    print(f"DDP step, 2 ranks, median of {TURNS} turns of {STEPS} steps")
+    print(f"DDP step, 2 ranks, median of {TURNS} steps")
     show(UNTRACED, median_with_error(base)[0], "ms")
     for variant, measured in times.items():
         change, error = median_with_error(100 * (measured / base - 1))

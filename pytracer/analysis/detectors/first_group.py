@@ -81,13 +81,14 @@ def _died_first(job: Job, stills: Stills, waiting: dict[int, Attendee]) -> Findi
     alike = tuple(r for r, e in early.items() if describe_ending(e) == describe_ending(ending))
     subject = f"{name_ranks(alike)} died before {_INIT}: {'each' if alike[1:] else 'it'}"
     stack = describe_stack(ending.stack)
+    rest = " The other ranks only waited for it." if waiting else ""
     return Finding(
         Kind.RANK_DIED,
         "likely" if ending.how == "vanished" else "proven",
         sentence(f"{subject} {describe_ending(ending)}").rstrip(".") + ".",
         culprits=alike,
         evidence=(*([f"Rank {rank} raised at {stack}"] if stack else []), *_evidence(job, waiting)),
-        next_steps=(f"Read the end of rank {rank}'s output. The other ranks only waited for it.",),
+        next_steps=(f"Read the end of rank {rank}'s output.{rest}",),
         began_ns=ending.time_ns,
     )
 
