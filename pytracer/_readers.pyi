@@ -47,3 +47,5 @@ class Ring:
     @property
     def last_seen_ns(self) -> int:
         """The latest time in any record read so far."""
+
+def will_read(paths: list[bytes], most_bytes: int, /) -> None: ...

@@ -1,4 +1,9 @@
 // How the analyser reads a trace file. pytracer/_readers.pyi describes the results.
+#include <fcntl.h>
+#include <pybind11/stl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <system_error>
 
@@ -58,6 +63,17 @@ py::tuple callsOf(const std::string& path, const std::string& layout, uint64_t l
                           asBytes(splits.values));
 }
 
+void willRead(const std::vector<std::string>& paths, off_t bytes) {
+    for (const std::string& path : paths) {
+        struct stat status;
+        if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
+        const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+        if (descriptor < 0) continue;
+        posix_fadvise(descriptor, 0, bytes, POSIX_FADV_WILLNEED);
+        close(descriptor);
+    }
+}
+
 void translate(std::exception_ptr error) {
     try {
         std::rethrow_exception(error);
@@ -75,6 +91,7 @@ void bindTraces(py::module_& module) {
     py::register_local_exception_translator(translate);
     module.def("read_outline", &outlineOf);
     module.def("read_calls", &callsOf);
+    module.def("will_read", &willRead, py::call_guard<py::gil_scoped_release>());
 }
 
 }  // namespace pytracer

@@ -14,6 +14,7 @@ from pytracer.analysis.wait_graph import WaitGraph
 from pytracer.progress_bars import counted
 from pytracer.trace.calls import Call, Calls, Column
 from pytracer.trace.process import Process
+from pytracer.trace.read_ahead import read_ahead
 from pytracer.trace.trace import Trace, step_numbers
 from pytracer.trace.vocabulary import Flag, Op
 
@@ -23,7 +24,8 @@ class Job:
         self.trace = trace
         self.baseline = baseline  # a good run to compare with
         aligner = Aligner(any(process.last("trimmed") for process in trace.processes))
-        for rank, process in counted(trace.ranks.items(), "aligning", "rank"):
+        files = [process.source for process in trace.ranks.values()]
+        for rank, process in read_ahead(counted(trace.ranks.items(), "aligning", "rank"), files):
             aligner.add(rank, process)
         self.ranks = aligner.ranks
         self.pace = aligner.pace

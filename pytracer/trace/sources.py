@@ -10,6 +10,7 @@ from pytracer.errors import PytracerError
 from pytracer.progress_bars import counted
 from pytracer.trace.process import Process
 from pytracer.trace.read import STREAM_MAGIC, NotATrace, read_file
+from pytracer.trace.read_ahead import read_ahead
 from pytracer.trace.runs import Run, sort_into_runs
 from pytracer.trace.trace import Trace
 
@@ -25,7 +26,8 @@ def load_attempts(paths: Sequence[PathLike], run: str | None = None) -> list[Tra
     traced: list[Process] = []
     others: list[Path] = []
     problems: list[str] = []
-    for path in counted(list(_files(paths)), "reading", "file"):
+    files = list(_files(paths))
+    for path in read_ahead(counted(files, "reading", "file"), files):
         if not _looks_like_trace(path):
             others.append(path)
             continue
