@@ -20,7 +20,9 @@ def test_compile_makes_the_same_graphs_under_both_hooks(tmp_path):
 
     untraced = assert_unchanged_and_healthy(command, tmp_path / "native")
     assert "rank0 graphs 0" not in untraced
-    assert results(traced(command, tmp_path / "python"), {"PYTRACER_HOOK": "python"}) == untraced
+    in_python = results(traced(command, tmp_path / "python"), {"PYTRACER_HOOK": "python"})
+    # Dynamo also counts the frames of the standard library that the Python hook calls, and skips.
+    assert all(" frames " in line for line in set(in_python) ^ set(untraced))
     assert_healthy(tmp_path / "python")
     assert_stall_is_named(traced(command, tmp_path / "bad"), tmp_path / "bad")
 
