@@ -28,6 +28,10 @@ install(DIRECTORY csrc/torch DESTINATION pytracer/_native/src)
 install(FILES csrc/recorder/record.h csrc/recorder/recorder.h csrc/recorder/text.h
         DESTINATION pytracer/_native/src/recorder)
 install(FILES pytracer/capture/sitecustomize.py DESTINATION pytracer/_native/boot)
+if(SKBUILD_STATE STREQUAL "editable")  # another environment's Python must find the source too
+    file(WRITE ${CMAKE_BINARY_DIR}/source.txt ${CMAKE_SOURCE_DIR}/pytracer)
+    install(FILES ${CMAKE_BINARY_DIR}/source.txt DESTINATION pytracer/_native/boot)
+endif()
 
 if(PYTRACER_PYTHON_MODULE)
     find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)

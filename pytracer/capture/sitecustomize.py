@@ -23,10 +23,15 @@ def _activate(boot):
     import importlib.util
 
     # The job's Python need not be the one that pytracer is installed in.
-    package = os.path.dirname(os.path.dirname(boot))
-    entry = os.path.join(package, "__init__.py")
+    roots = [os.path.dirname(os.path.dirname(boot))]
+    if os.path.exists(os.path.join(boot, "source.txt")):
+        with open(os.path.join(boot, "source.txt"), "rb") as source:
+            roots.insert(0, os.fsdecode(source.read()))
+    entry = os.path.join(roots[0], "__init__.py")
     if importlib.util.find_spec("pytracer") is None and os.path.exists(entry):
-        spec = importlib.util.spec_from_file_location("pytracer", entry)
+        spec = importlib.util.spec_from_file_location(
+            "pytracer", entry, submodule_search_locations=roots
+        )
         if spec is not None and spec.loader is not None:
             sys.modules["pytracer"] = importlib.util.module_from_spec(spec)
             spec.loader.exec_module(sys.modules["pytracer"])

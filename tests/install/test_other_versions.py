@@ -48,11 +48,10 @@ _VERSIONS = "import sys, importlib.metadata as m; print(sys.version, m.version('
 NEWER_THAN_2_3 = (
     *("functional_coalesced", "newer_ops", "fsdp_labels", "fsdp2", "pipeline"),
     *("arrives_after_timeout", "torch_compile_makes"),
-)
-NEWER_THAN_2_1 = (
-    *("tensor_parallel", "wait_for_the_gil"),
+    "reinitialised",  # destroying a gloo group sometimes hangs there, also untraced
     *("other_reduce_op-python", "with_its_arguments and python"),  # Python sees no reduce op
 )
+NEWER_THAN_2_1 = ("tensor_parallel", "wait_for_the_gil")
 LEFT_OUT = {"2.1.2": NEWER_THAN_2_3 + NEWER_THAN_2_1, "2.3.1": NEWER_THAN_2_3}
 
 
