@@ -14,6 +14,7 @@ from pytracer.analysis.messages import MessageMatcher
 from pytracer.analysis.pace import Pace
 from pytracer.analysis.progress import Progress
 from pytracer.analysis.state import GroupState, Member, RankState, Wait
+from pytracer.ranges import MAX_RANKS
 from pytracer.trace.calls import Call, Calls, Column
 from pytracer.trace.history import FINEST_STRIDE, History
 from pytracer.trace.process import Process
@@ -121,7 +122,7 @@ def _compare_digests(ledger: Ledger, member: Member, seqs: Column, marks: Column
 
 def _has_exact_splits(group: GroupState, member: Member) -> bool:
     """Logs and dumps give only totals, which say nothing of the pairs."""
-    in_range = member.index is not None and 0 <= member.index < group.group.size <= 1 << 22
+    in_range = member.index is not None and 0 <= member.index < group.group.size <= MAX_RANKS
     return in_range and member.process.header.origin == "trace"
 
 

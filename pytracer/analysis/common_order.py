@@ -15,7 +15,8 @@ from pytracer.analysis.describe import short_site
 from pytracer.analysis.job import Job
 from pytracer.analysis.state import GroupState
 from pytracer.analysis.wait_graph import Blockage
-from pytracer.trace.vocabulary import Flag, Op
+from pytracer.trace.trace import holds_position
+from pytracer.trace.vocabulary import Op
 
 _MOST_WITNESSES = 32  # each one's file is read again
 
@@ -83,8 +84,7 @@ def _paths(job: Job, rank: int, common: GroupState, seq: int) -> tuple[_Path, _P
     if member is None or not member.exact:
         return None
     calls = job.calls_of(member.process)
-    held = (calls["op"] <= Op.RECV) & (calls["parent"] == 0)
-    held &= calls["flags"] & Flag.REJECTED.value == 0
+    held = holds_position(calls)
     if failed_ns := job.ranks[rank].failed_ns:
         held &= calls["issued_ns"] <= failed_ns
     calls = calls.take(held)

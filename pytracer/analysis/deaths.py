@@ -11,7 +11,7 @@ from pytracer.analysis.job import Job
 from pytracer.analysis.state import SECOND, RankState
 from pytracer.trace.process import Ending, Event
 
-_ASKED_TO_STOP = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
+ASKED_TO_STOP = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 _STOP_EXCEPTION = re.compile(r"^(KeyboardInterrupt|SignalException)|got signal: (1|2|15)\b")
 _VANISHED = -1
 _TOGETHER_NS = 2 * SECOND
@@ -64,7 +64,7 @@ def outside_kill(ending: Ending) -> int:
     if ending.how == "vanished":
         return _VANISHED
     number = ending.signal or ending.code - 128
-    return number if number in (*_ASKED_TO_STOP, signal.SIGKILL) else 0
+    return number if number in (*ASKED_TO_STOP, signal.SIGKILL) else 0
 
 
 def advice_after(ending: Ending, rank: int | None, host: str) -> str:
@@ -128,13 +128,13 @@ def _is_sweep(job: Job, first: list[tuple[RankState, Ending]]) -> bool:
     earliest = first[0][1]
     way = outside_kill(earliest)
     if first[0][0].process.header.origin != "trace":
-        return way in _ASKED_TO_STOP
+        return way in ASKED_TO_STOP
     was_hung = any(
         wait.is_long and wait.call.issued_ns + SECOND < earliest.time_ns
         for state in job.ranks.values()
         for wait in state.holding_waits
     )
-    if was_hung and way in _ASKED_TO_STOP:
+    if was_hung and way in ASKED_TO_STOP:
         return True
 
     def ended_alike(state: RankState) -> bool:
@@ -148,10 +148,10 @@ def _is_sweep(job: Job, first: list[tuple[RankState, Ending]]) -> bool:
     alike = {state for state in present if ended_alike(state)}
     survivors = [state for state in present if state not in alike]
     if len(alike) < 2:
-        return way in _ASKED_TO_STOP and not survivors
+        return way in ASKED_TO_STOP and not survivors
     if was_hung:
         return all(failure_of(state) is Failure.PEER_LOST for state in survivors)
-    if way in _ASKED_TO_STOP:
+    if way in ASKED_TO_STOP:
         return len(first) > 1 or not survivors
     # The later ones saw a peer go, so they were not killed at the same moment.
     return not survivors and 2 * len(first) > len(alike)

@@ -81,6 +81,16 @@ class Finding:
         }
 
 
+def warning(summary: str, evidence: list[str] | None = None, advice: str = "") -> Finding:
+    return Finding(
+        Kind.WARNING,
+        "proven",
+        summary,
+        evidence=tuple(evidence or ()),
+        next_steps=(advice,) if advice else (),
+    )
+
+
 @dataclass(frozen=True, slots=True, repr=False)
 class Report:
     verdict: Finding

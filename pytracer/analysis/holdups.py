@@ -92,7 +92,7 @@ def _observations(task: Task, snapshot: Snapshot) -> Iterator[str]:
     elif snapshot.problem:
         yield f"  its stack could not be read: {snapshot.problem}"
     elif task.rank is None and task.command:
-        yield f"  command: {' '.join(task.command)[:200]}"
+        yield task.command_evidence
 
 
 def _unchanged_since(task: Task, snapshot: Snapshot) -> int:

@@ -135,6 +135,10 @@ class Task:
             yield task
 
     @property
+    def command_evidence(self) -> str:
+        return f"  command: {' '.join(self.command)[:200]}"
+
+    @property
     def name(self) -> str:
         """`rank 2`, or `torchrun (pid 4312)`."""
         if self.rank is not None:

@@ -12,6 +12,7 @@ from pytracer.analysis.presumed import add_presumed_waits
 from pytracer.analysis.state import GroupState, Member, Wait
 from pytracer.analysis.wait_graph import WaitGraph
 from pytracer.progress_bars import counted
+from pytracer.ranges import MAX_RANKS
 from pytracer.trace.calls import Call, Calls, Column
 from pytracer.trace.process import Process
 from pytracer.trace.read_ahead import read_ahead
@@ -44,7 +45,7 @@ class Job:
     def unseen_ranks(self) -> list[int]:
         """Those that the world has and the evidence lacks."""
         return [
-            rank for rank in range(min(self.trace.world_size, 1 << 22)) if rank not in self.ranks
+            rank for rank in range(min(self.trace.world_size, MAX_RANKS)) if rank not in self.ranks
         ]
 
     @cached_property

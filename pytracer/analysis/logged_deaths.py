@@ -6,6 +6,7 @@ import re
 import signal
 from dataclasses import dataclass, replace
 
+from pytracer.analysis.deaths import ASKED_TO_STOP
 from pytracer.analysis.failures import is_aftermath, is_communication_error
 from pytracer.analysis.finding import Confidence
 from pytracer.analysis.stated_causes import CAUSES
@@ -18,9 +19,8 @@ _LAUNCHER_FILE = re.compile(
     r"accelerate/commands/"
 )
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGKILL)
-_ASKED_TO_STOP = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 # An abort is how torch's watchdog ends a victim.
-_SAY_NOTHING = (*_ASKED_TO_STOP, signal.SIGKILL, signal.SIGABRT)
+_SAY_NOTHING = (*ASKED_TO_STOP, signal.SIGKILL, signal.SIGABRT)
 _PEER_TROUBLE = (*TIMEOUTS, "peer_lost", "aborted", "id_wait", "store_wait", "link_timeout")
 _CUE_CHARS = 50
 

@@ -9,7 +9,7 @@ import numpy as np
 from pytracer.analysis.failures import Failure, classify
 from pytracer.analysis.state import SECOND, GroupState, RankState, Wait
 from pytracer.trace.calls import Call, Calls, Column
-from pytracer.trace.trace import with_device_times
+from pytracer.trace.trace import holds_position, with_device_times
 from pytracer.trace.vocabulary import Flag, Op
 
 _MOST_WAITS = 32
@@ -22,10 +22,8 @@ class Progress:
 
     def __init__(self, state: RankState, calls: Calls):
         self._state, self._calls = state, calls
-        flags, parents = calls["flags"], calls["parent"]
-        self.rows = (
-            (calls["op"] <= Op.RECV.value) & (parents == 0) & (flags & Flag.REJECTED.value == 0)
-        )
+        flags = calls["flags"]
+        self.rows = holds_position(calls)
         self.done_ns = calls["done_ns"]
         self._watched = flags & Flag.WATCHED.value > 0
         self._device_began: Column | None = None

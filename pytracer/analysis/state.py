@@ -166,6 +166,11 @@ class RankState:
         return max(0, self.until_ns - self.active_ns) if self.active_ns else 0
 
     @property
+    def slack_ns(self) -> int:
+        """How old a living rank's last sign can be. Those thin out to a tenth of the idle time."""
+        return SECOND + self.idle_ns // 8
+
+    @property
     def holding_waits(self) -> list[Wait]:
         return [wait for wait in self.waits if wait.blocked or wait.presumed]
 

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from pytracer.analysis.failures import Failure
 from pytracer.analysis.presumed import counterpart
-from pytracer.analysis.state import SECOND, GroupState, Member, RankState, Wait
+from pytracer.analysis.state import GroupState, Member, RankState, Wait
 from pytracer.trace.calls import Call
 from pytracer.trace.vocabulary import NO_PEER
 
@@ -226,9 +226,8 @@ class WaitGraph:
         if member.process.ending is not None or member.process.header.origin != "trace":
             return True
         # A trace that stops before the wait began may just be an old copy, or have lost its
-        # collector. Signs of life thin out to a tenth of the idle time.
-        slack = SECOND + state.idle_ns // 8
-        return member.process.last_seen_ns + slack >= wait.call.issued_ns
+        # collector.
+        return member.process.last_seen_ns + state.slack_ns >= wait.call.issued_ns
 
     def _latecomers(self, blockage: Blockage) -> list[int]:
         gave_up = [w for w in blockage.waits if w.failure is Failure.TIMEOUT and w.call.done_ns]

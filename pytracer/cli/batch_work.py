@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import ctypes
 import gc
 import os
-
-from pytracer import progress_bars
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _KEPT_BYTES = 32 << 20
@@ -14,6 +11,10 @@ _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 def prepare() -> None:
+    import ctypes  # here, since every command imports this module to build its parser
+
+    from pytracer import progress_bars
+
     progress_bars.enable()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's idle threads spin at import
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)

@@ -9,7 +9,7 @@ from typing import Any
 
 from pytracer.ingest.mentions import Mention, Mentions
 from pytracer.ingest.roster import Roster
-from pytracer.ranges import unfold
+from pytracer.ranges import MAX_RANKS, unfold
 
 _SIGNALS = {
     "Killed": signal.SIGKILL,
@@ -86,7 +86,7 @@ def _add_task_exits(exits: list[Mention], roster: Roster) -> None:
 
 def _tasks(text: str) -> list[int | None]:
     try:
-        return [task for task in unfold(text)[:_MOST_TASKS] if task < 1 << 22]
+        return [task for task in unfold(text)[:_MOST_TASKS] if task < MAX_RANKS]
     except ValueError:
         return []
 

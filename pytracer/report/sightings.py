@@ -10,8 +10,7 @@ from pytracer.analysis.hosts import Task, hosts_of
 from pytracer.analysis.job import Job
 from pytracer.analysis.snapshots import Snapshot, snapshot_from
 from pytracer.analysis.state import RankState
-
-_DAMAGED = (LookupError, TypeError, ValueError, AttributeError, OverflowError)  # events are input
+from pytracer.trace.process import DAMAGE
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +26,7 @@ class Sightings:
     def __init__(self, job: Job):
         self.all: list[Sighting] = []
         self._ranks: dict[int, Sighting] = {}
-        with suppress(*_DAMAGED):
+        with suppress(*DAMAGE):
             hosts = hosts_of(job)
             for task in hosts.tasks:
                 self.all.append(
@@ -58,7 +57,7 @@ def describe_snapshot(snapshot: Snapshot) -> str:
 def _snapshots(task: Task) -> list[Snapshot]:
     snapshots = []
     for event in task.events("snapshot"):
-        with suppress(*_DAMAGED):
+        with suppress(*DAMAGE):
             snapshots.append(snapshot_from(event))
     # A process that was being torn down at the last look shows nothing there.
     return [snapshot for snapshot in snapshots if snapshot.stack] or snapshots

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
+from pytracer.ranges import MAX_RANKS
 from pytracer.trace.process import Group, Process
 
 
@@ -31,7 +32,7 @@ def name_members(ranks: Mapping[int, Process], world_size: int) -> None:
 
 
 def _from_places(group: Group, places: dict[int, int], world_size: int) -> tuple[int, ...]:
-    if not 0 < group.size <= 1 << 22 or (len(places) < group.size != world_size):
+    if not 0 < group.size <= MAX_RANKS or (len(places) < group.size != world_size):
         return ()
     empty = [index for index in range(group.size) if index not in places]
     others = sorted(set(range(world_size)) - set(places.values())) if empty else []

@@ -46,6 +46,12 @@ class Trace:
         return public_table(self.ranks)
 
 
+def holds_position(calls: Calls) -> Column:
+    """The collectives, sends and receives that peers must match."""
+    own = (calls["op"] <= Op.RECV.value) & (calls["parent"] == 0)
+    return np.asarray(own & (calls["flags"] & Flag.REJECTED.value == 0))
+
+
 def call_bytes(calls: Calls) -> Column:
     """The larger of each call's input and output, in bytes; 0 when unknown."""
     elements = np.maximum(np.maximum(calls["count_in"], calls["count_out"]), 0)

@@ -85,14 +85,18 @@ def test_a_local_plug_in_gets_the_same_answers(tmp_path, build, untraced, linked
     check_traced(*in_python(activation, load, "communicate()"), tmp_path, untraced)
 
 
+def run_in_python(activation, load, use, directory):
+    command, preload = in_python(activation, load, use)
+    settings = {**WITHOUT_GPU, "LD_PRELOAD": preload, "PYTRACER_PYTHON": sys.executable}
+    return run(command, settings, cwd=directory)
+
+
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_ctypes_reaches_the_real_library_through_the_shim(tmp_path, nccl, activation):
     load = f"nccl = ctypes.CDLL('{nccl}/lib/libnccl.so.2')"
     use = "print(nccl.ncclBcast(None, 6, 4, 0, None, None), hasattr(nccl, 'HcclSend'))"
-    command, preload = in_python(activation, load, use)
-    settings = {**WITHOUT_GPU, "LD_PRELOAD": preload, "PYTRACER_PYTHON": sys.executable}
 
-    result = run(command, settings, cwd=tmp_path)
+    result = run_in_python(activation, load, use, tmp_path)
 
     assert (result.stdout, result.stderr) == ("4 False\n", "")
     assert pytracer.load(tmp_path / "traces").collectives["op"].to_pylist() == ["broadcast"]
@@ -103,10 +107,8 @@ def test_ctypes_reaches_the_real_library_through_the_shim(tmp_path, nccl, activa
 def test_what_an_old_release_lacks_stays_absent(tmp_path, activation):
     load = f"nccl = ctypes.CDLL('{real_nccl('nvidia-nccl-cu12==2.21.5')}/lib/libnccl.so.2')"
     use = "print(nccl.ncclSend(None, 6, 4, 0, None, None), hasattr(nccl, 'ncclAlltoAll'))"
-    command, preload = in_python(activation, load, use)
-    settings = {**WITHOUT_GPU, "LD_PRELOAD": preload, "PYTRACER_PYTHON": sys.executable}
 
-    result = run(command, settings, cwd=tmp_path)
+    result = run_in_python(activation, load, use, tmp_path)
 
     assert (result.stdout, result.stderr) == ("4 False\n", "")
     assert pytracer.load(tmp_path / "traces").collectives["op"].to_pylist() == ["send"]

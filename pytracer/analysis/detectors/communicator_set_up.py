@@ -24,7 +24,7 @@ from pytracer.analysis.finding import Confidence, Finding, GroupRef, Kind, WaitE
 from pytracer.analysis.job import Job
 from pytracer.analysis.state import SECOND
 from pytracer.analysis.stills import Stills
-from pytracer.ranges import fold, name_ranks
+from pytracer.ranges import MAX_RANKS, fold, name_ranks
 from pytracer.trace.calls import Call
 
 _SLOW_SET_UP_NS = 60 * SECOND  # a large job's healthy set-up can take this long
@@ -82,7 +82,7 @@ class _Meeting:
     @cached_property
     def empty_places(self) -> list[int]:
         taken = {set_up.group.index for set_up in self.entered}
-        return [place for place in range(min(self.group.size, 1 << 22)) if place not in taken]
+        return [place for place in range(min(self.group.size, MAX_RANKS)) if place not in taken]
 
     @property
     def name(self) -> str:
@@ -191,8 +191,9 @@ def _look_for(job: Job, ranks: list[int]) -> str:
 
 def _is_shown_absent(job: Job, meeting: _Meeting, rank: int) -> bool:
     if state := job.ranks.get(rank):
-        slack = SECOND + state.idle_ns // 8
-        recent = state.process.ending or state.until_ns + slack >= meeting.first.began.time_ns
+        recent = (
+            state.process.ending or state.until_ns + state.slack_ns >= meeting.first.began.time_ns
+        )
         return bool(recent) and state.process.header.origin == "trace" and not state.process.cut_off
     # A process leaves no trace before its first call. Neither does a node whose traces were not
     # copied, but that takes a whole node's worth of ranks.

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import signal
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
 from pytracer.analysis.blame import blame_minority
-from pytracer.analysis.deaths import outside_kill
+from pytracer.analysis.deaths import ASKED_TO_STOP, outside_kill
 from pytracer.analysis.describe import (
     describe_ending,
     describe_stack,
@@ -27,7 +26,6 @@ from pytracer.ranges import MAX_RANKS, name_ranks
 from pytracer.trace.process import Ending
 
 _INIT = "init_process_group"
-_ASKED_TO_STOP = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 _TOGETHER_NS = 500_000_000
 _MOST_ROWS = 8
 
@@ -94,7 +92,7 @@ def _died_first(job: Job, stills: Stills, waiting: dict[int, Attendee]) -> Findi
 
 
 def _is_own_death(ending: Ending) -> bool:
-    return not ending.clean and outside_kill(ending) not in _ASKED_TO_STOP
+    return not ending.clean and outside_kill(ending) not in ASKED_TO_STOP
 
 
 def _claimed_twice(stills: Stills) -> Finding | None:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from pytracer.analysis.describe import plural, sentence, verb
-from pytracer.analysis.finding import Finding, Kind
+from pytracer.analysis.finding import Finding, warning
 from pytracer.analysis.hosts import hosts_of
 from pytracer.analysis.job import Job
 from pytracer.ranges import name_ranks
@@ -18,12 +18,12 @@ def detect(job: Job) -> Iterator[Finding]:
     trace = job.trace
     if trace.problems:
         summary = f"{plural(len(trace.problems), 'file')} could not be read in full."
-        yield _warning(summary, evidence=trace.problems)
+        yield warning(summary, evidence=trace.problems)
     traced = [process for process in trace.processes if process.header.origin == "trace"]
     unseen = [rank for rank in job.unseen_ranks if rank not in hosts_of(job).ranks]
     if unseen and traced:
         summary = f"{verb(unseen, 'has', 'have')} no trace here, which proves nothing."
-        yield _warning(sentence(summary), advice="Copy every node's traces into one directory.")
+        yield warning(sentence(summary), advice="Copy every node's traces into one directory.")
     yield from _lost_records(job)
     yield from _trimmed(job)
     warnings: dict[str, list[int]] = defaultdict(list)
@@ -32,11 +32,11 @@ def detect(job: Job) -> Iterator[Finding]:
             ranks = warnings[str(event.data.get("text", ""))]
             ranks += [] if process.rank is None else [process.rank]
     for text, ranks in list(warnings.items())[:_MOST_LINES]:
-        yield _warning(f"While tracing {name_ranks(ranks) if ranks else 'the job'}: {text}.")
+        yield warning(f"While tracing {name_ranks(ranks) if ranks else 'the job'}: {text}.")
     yield from _python_hook(job)
     if trace.others:
         listed = ", ".join(trace.others[-_MOST_LINES:])
-        yield _warning(
+        yield warning(
             f"This is run {trace.name}. Also here: {listed}.",
             advice="Choose another with --run ID.",
         )
@@ -50,7 +50,7 @@ def _lost_records(job: Job) -> Iterator[Finding]:
             lost[cause][rank] += int(event.data.get("records", 0))
     for cause, counts in lost.items():
         total = plural(sum(counts.values()), "record")
-        yield _warning(
+        yield warning(
             sentence(f"{name_ranks(counts)} lost {total} because {cause}; those were not compared.")
         )
 
@@ -60,7 +60,7 @@ def _trimmed(job: Job) -> Iterator[Finding]:
     if events:
         calls = plural(sum(data["calls"] for data in events.values()), "old call")
         cap = next(iter(events.values()))["max_mb"]
-        yield _warning(
+        yield warning(
             f"To stay under {cap:g} MB a rank, {name_ranks(events)} dropped {calls}. Old "
             "collectives were compared by digest; old messages and all_to_all splits were not.",
             advice="PYTRACER_MAX_MB raises the cap.",
@@ -74,20 +74,10 @@ def _python_hook(job: Job) -> Iterator[Finding]:
     }
     if slow:
         reason = next(iter(slow.values())).data.get("reason", "")
-        yield _warning(
+        yield warning(
             sentence(
                 f"{name_ranks(slow)} used the Python hook, not the native one ({reason}). It is "
                 "slower, and does not see the end of calls that C++ waits on, such as DDP's."
             ),
             advice="pytracer doctor builds the native hook.",
         )
-
-
-def _warning(summary: str, evidence: list[str] | None = None, advice: str = "") -> Finding:
-    return Finding(
-        Kind.WARNING,
-        "proven",
-        summary,
-        evidence=tuple(evidence or ()),
-        next_steps=(advice,) if advice else (),
-    )

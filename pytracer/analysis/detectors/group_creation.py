@@ -16,7 +16,7 @@ from pytracer.analysis.detectors.missing_rank import whereabouts
 from pytracer.analysis.finding import Finding, Kind, WaitEdge
 from pytracer.analysis.job import Job
 from pytracer.analysis.meetings import LONG_WAIT_NS
-from pytracer.analysis.state import SECOND, RankState
+from pytracer.analysis.state import RankState
 from pytracer.analysis.stills import Stills
 from pytracer.ranges import name_ranks, unfold
 from pytracer.trace.process import Event
@@ -169,8 +169,7 @@ def _skipped(
 
     def is_recent(rank: int) -> bool:
         state = job.ranks[rank]
-        slack = SECOND + state.idle_ns // 8
-        return bool(state.process.ending) or state.until_ns + slack >= stuck.call.time_ns
+        return bool(state.process.ending) or state.until_ns + state.slack_ns >= stuck.call.time_ns
 
     members = [rank for rank in unfold(stuck.members) if rank in made]
     absent = [

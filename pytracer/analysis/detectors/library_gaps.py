@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from pytracer.analysis.finding import Finding, Kind
+from pytracer.analysis.finding import Finding, warning
 from pytracer.analysis.job import Job
 from pytracer.analysis.state import RankState
 from pytracer.ranges import name_ranks
@@ -14,17 +14,17 @@ def detect(job: Job) -> Iterator[Finding]:
     traced = [state for state in job.ranks.values() if state.process.header.origin == "trace"]
     for library in ("nccl", "hccl"):
         if ranks := [state.rank for state in traced if _is_out_of_sight(state, library)]:
-            yield _warning(
+            yield warning(
                 f"On {name_ranks(ranks)} no call of {library.upper()} was seen below torch's, as "
                 "when it is linked statically. torch's calls were compared, but device times and "
                 "the set-up of communicators are missing.",
-                "pytracer doctor says how this torch is linked.",
+                advice="pytracer doctor says how this torch is linked.",
             )
     if late := [state.rank for state in traced if _began_late(state)]:
-        yield _warning(
+        yield warning(
             f"A communicator of {name_ranks(late)} was made before tracing began, so its calls "
             "are recorded, but not compared between ranks or timed on the device.",
-            "Start tracing before the first communicator is made.",
+            advice="Start tracing before the first communicator is made.",
         )
 
 
@@ -37,7 +37,3 @@ def _is_out_of_sight(state: RankState, library: str) -> bool:
 
 def _began_late(state: RankState) -> bool:
     return any(g.layer != "torch" and not g.aligned for g in state.process.groups.values())
-
-
-def _warning(summary: str, advice: str) -> Finding:
-    return Finding(Kind.WARNING, "proven", summary, next_steps=(advice,))

@@ -76,7 +76,7 @@ def _waiting_submitter(task: Task, snapshot: Snapshot, peer: str) -> Finding:
     at = f" at {line_of(caller)}" if caller else ""
     evidence = [f"No progress for {duration(snapshot.quiet_ns)}, and no process is at work."]
     evidence += [f"  at {path_of(caller)}"] if caller else []
-    evidence += [f"  command: {' '.join(task.command)[:200]}"]
+    evidence += [task.command_evidence]
     if (ending := task.process.ending) and ending.how != "vanished":
         evidence.append(f"It then {describe_ending(ending)}.")
     if _is_client(task):
@@ -105,7 +105,7 @@ def _ended_at_once(hosts: Hosts) -> Iterator[Finding]:
         Kind.NEVER_LAUNCHED if refused else Kind.INCONCLUSIVE,
         "possible",
         f"No rank has started. The command, {commands[0].name}, {describe_ending(ending)}.",
-        evidence=(f"  command: {' '.join(commands[0].command)[:200]}",),
+        evidence=(commands[0].command_evidence,),
         next_steps=("Read what it printed, or pass that log to pytracer analyze.",),
     )
 
@@ -116,7 +116,7 @@ def _not_yet(hosts: Hosts, task: Task, snapshot: Snapshot) -> Finding:
             Kind.INCONCLUSIVE,
             "possible",
             f"No rank is on record, but {remote.name} may have started some on other nodes.",
-            evidence=(f"  command: {' '.join(remote.command)[:200]}",),
+            evidence=(remote.command_evidence,),
             next_steps=("Trace into a shared directory, or add the traces from those nodes.",),
         )
     holdup = explain(hosts, task, snapshot)

@@ -15,7 +15,7 @@ from pytracer.analysis.describe import (
     who,
 )
 from pytracer.analysis.describe_waits import edges_of
-from pytracer.analysis.finding import Finding, Kind
+from pytracer.analysis.finding import Confidence, Finding, Kind
 from pytracer.analysis.job import Job
 from pytracer.analysis.state import SECOND, RankState
 from pytracer.analysis.statements import quotes, statements_of
@@ -37,13 +37,10 @@ def detect(job: Job) -> Iterator[Finding]:
     # On gloo it is often the innocent side of a size mismatch that aborts.
     maybe_victim = ending.signal == signal.SIGABRT and any(not b.fully_seen for b in held)
     in_hang = all(_killed_in_a_hang(job, *death) for death in deaths)
+    confidence: Confidence = "likely" if ending.how == "vanished" else "proven"
     yield Finding(
         Kind.RANK_DIED,
-        "possible"
-        if maybe_victim or in_hang
-        else "likely"
-        if ending.how == "vanished"
-        else "proven",
+        "possible" if maybe_victim or in_hang else confidence,
         sentence(
             f"{subject} died first: {'it' if len(alike) == 1 else 'each'} {describe_ending(ending)}"
         ).rstrip(".")
