@@ -132,7 +132,7 @@ Communicator* communicatorOf(const Library& library, const Plan& plan) {
     made->sibling = occurrenceOf(key) > 1;
     made->partial = plan.partial || made->sibling;
     made->aligned = !plan.parent || plan.parent->aligned;
-    made->torchGroup = groupOfTorchCall(pytracer_enclosing_call());
+    made->torchGroup = groupOfTorchCall(*pytracer_enclosing_call());
     made->device = plan.parent ? plan.parent->device : plan.device;
     if (library.driver->load() && made->device < 0) made->device = library.driver->currentDevice();
     if (made->sibling) noteSeveralDevices();

@@ -108,9 +108,9 @@ void Operation::begin(const Call& call, bool holdsPosition) {
     d_call.flags = (grouped ? kCoalesced : 0) | (capture == Capture::Active ? kCaptured : 0);
     const bool mayBeQueued = d_communicator && !d_standsAlone;
     const uint64_t cause = mayBeQueued ? claimQueuedTorchCall(*d_communicator, d_call) : 0;
-    if (cause) pytracer_set_enclosing_call(cause);
+    if (cause) *pytracer_enclosing_call() = cause;
     d_id = pytracer_begin(&d_call);
-    if (cause) pytracer_set_enclosing_call(0);
+    if (cause) *pytracer_enclosing_call() = 0;
 
     d_holdsPosition = holdsPosition;
     if (!holdsPosition) pytracer_reject(d_id, &d_call);

@@ -98,7 +98,7 @@ int32_t groupOfTorchCall(uint64_t id) {
 }
 
 uint64_t claimQueuedTorchCall(const Communicator& communicator, const Call& call) {
-    if (communicator.library->layer != Layer::Hccl || pytracer_enclosing_call()) return 0;
+    if (communicator.library->layer != Layer::Hccl || *pytracer_enclosing_call()) return 0;
     if (communicator.torchGroup == kNoGroup && !isQueueThread()) return 0;
     Lock lock(g_mutex);
     const uint64_t position = positionOfCause(communicator.torchGroup, call);

@@ -23,15 +23,12 @@ struct ThreadState {
 thread_local ThreadState t_state;
 uint32_t g_errorTexts;
 
+// As whole words: reading a word back from narrower stores stalls the processor.
 void writeMark(RingWriter& ring, uint64_t ticket, const MarkRecord& mark) {
-    Payload payload{};
-    payload.mark.kind = RecordKind::Mark;
-    payload.mark.mark = mark.mark;
-    payload.mark.timeNs = mark.timeNs;
-    payload.mark.call = mark.call;
-    payload.mark.value = mark.value;
-    payload.mark.extra = mark.extra;
-    ring.write(ticket, payload);
+    static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && offsetof(MarkRecord, mark) == 1);
+    const uint64_t head = static_cast<uint8_t>(mark.kind) | static_cast<uint8_t>(mark.mark) << 8;
+    ring.write(ticket, {{head, static_cast<uint64_t>(mark.timeNs), mark.call,
+                         static_cast<uint64_t>(mark.value), static_cast<uint64_t>(mark.extra)}});
 }
 
 void appendMark(uint64_t call, Mark mark, int64_t timeNs, int64_t value, int64_t extra = 0) {
@@ -142,14 +139,21 @@ void pytracer_resolve_source(uint64_t call, int32_t group, int32_t peer, int32_t
     appendMark(call, Mark::Source, 0, peer, advance(positionCounter(Op::Recv, group, peer, tag)));
 }
 
-uint64_t pytracer_enclosing_call() {
-    return t_state.enclosingCall;
+// Marks the end of a training step, in a process that already records. Returns its id, or 0.
+PYTRACER_API uint64_t pytracer_step() {
+    if (!currentSession()) return 0;
+    Call step;
+    step.layer = Layer::Host;
+    step.op = Op::Step;
+    const int32_t label = pytracer_set_label(0);
+    const uint64_t id = pytracer_begin(&step);
+    pytracer_set_label(label);
+    pytracer_mark(id, Mark::Done, 0);
+    return id;
 }
 
-uint64_t pytracer_set_enclosing_call(uint64_t call) {
-    const uint64_t previous = t_state.enclosingCall;
-    t_state.enclosingCall = call;
-    return previous;
+uint64_t* pytracer_enclosing_call() {
+    return &t_state.enclosingCall;
 }
 
 int32_t pytracer_set_label(int32_t label) {

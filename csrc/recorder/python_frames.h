@@ -38,8 +38,9 @@ class PythonFrames {
   public:
     explicit PythonFrames(const PythonLayout& layout) : d_layout(layout) {}
 
-    // Innermost first.
-    int collect(PythonFrame* frames, int most, int skipped) const {
+    // Innermost first. Returns how many were visited.
+    template <typename Visit>
+    int walk(int most, int skipped, Visit visit) const {
         const char* holder = static_cast<const char*>(d_layout.threadState());
         if (holder && d_layout.threadCFrame >= 0) holder = pointer(holder, d_layout.threadCFrame);
         const char* frame = holder ? pointer(holder, d_layout.currentFrame) : nullptr;
@@ -48,7 +49,7 @@ class PythonFrames {
             if (d_layout.frameOwner >= 0 && frame[d_layout.frameOwner] >= kFirstShimOwner) continue;
             if (skipped-- > 0) continue;
             const char* code = untagged(pointer(frame, d_layout.frameCode));
-            frames[count++] = {code, byteOffset(frame, code)};
+            visit(count++, PythonFrame{code, byteOffset(frame, code)});
         }
         return count;
     }

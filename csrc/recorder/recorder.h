@@ -53,9 +53,8 @@ PYTRACER_API int32_t pytracer_new_group();
 // on one line. Costs a few system calls.
 PYTRACER_API void pytracer_event(const char* name, const char* json);
 
-// The torch-level call that this thread is inside, or 0. The setter returns the previous one.
-PYTRACER_API uint64_t pytracer_enclosing_call();
-PYTRACER_API uint64_t pytracer_set_enclosing_call(uint64_t call);
+// Where this thread keeps the torch-level call that it is inside, or 0.
+PYTRACER_API uint64_t* pytracer_enclosing_call();
 
 // The label that this thread's next calls carry, or 0. Returns the previous one.
 PYTRACER_API int32_t pytracer_set_label(int32_t label);

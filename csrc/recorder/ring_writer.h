@@ -24,8 +24,9 @@ class RingWriter {
         return __atomic_fetch_add(&d_header->nextTicket, count, __ATOMIC_RELAXED);
     }
 
-    void write(uint64_t ticket, const Payload& payload) {
+    [[gnu::always_inline]] void write(uint64_t ticket, const Payload& payload) {
         Slot& slot = d_slots[ticket & d_mask];
+#pragma GCC unroll 8
         for (size_t i = 0; i < kPayloadWords; ++i) {
             __atomic_store_n(&slot.payload.words[i], payload.words[i], __ATOMIC_RELAXED);
         }

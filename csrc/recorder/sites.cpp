@@ -23,31 +23,28 @@ int32_t g_backwardDepth;
 int32_t g_backwardSite;
 thread_local int32_t t_backwardDepth;
 
-struct Stack {
-    PythonFrame frames[kDeepestStack];
-    int depth;
-};
-
-void describeSite(int32_t site, int32_t within, const PythonFrames& python, const Stack& stack) {
+// Out of line, so that a known site pays for none of its stack space.
+[[gnu::noinline, gnu::cold]] void describeSite(int32_t site, int32_t within,
+                                               const PythonFrames& python, int depth, int skipped) {
     KeepErrno keep;
-    const size_t capacity = 128 + stack.depth * kJsonBytesPerFrame;
+    const size_t capacity = 128 + depth * kJsonBytesPerFrame;
     char* buffer = static_cast<char*>(malloc(capacity));
     if (!buffer) return;
     Text json(buffer, capacity);
     json.add("{\"id\":").number(site).add(",\"within\":").number(within).add(",\"new_frames\":[");
     int32_t ids[kDeepestStack];
     const char* separator = "";
-    for (int i = 0; i < stack.depth; ++i) {
-        const auto entry = g_frames.find(mix(0, python.identity(stack.frames[i])));
+    depth = python.walk(depth, skipped, [&](int i, const PythonFrame& frame) {
+        const auto entry = g_frames.find(mix(0, python.identity(frame)));
         ids[i] = entry.index + 1;
-        if (!entry.isNew) continue;
+        if (!entry.isNew) return;
         json.add(separator).put('[').number(ids[i]).put(',');
-        python.describe(stack.frames[i], json);
+        python.describe(frame, json);
         json.put(']');
         separator = ",";
-    }
+    });
     json.add("],\"frames\":[");
-    for (int i = stack.depth - 1; i >= 0; --i) json.number(ids[i]).add(i ? "," : "");
+    for (int i = depth - 1; i >= 0; --i) json.number(ids[i]).add(i ? "," : "");
     pytracer_event("site", json.add("]}").str());
     free(buffer);
 }
@@ -58,20 +55,21 @@ int32_t currentSite(bool inBackward, bool fromHook) {
     const PythonLayout* layout = __atomic_load_n(&g_layout, __ATOMIC_ACQUIRE);
     if (!layout) return 0;
     const PythonFrames python(*layout);
-    Stack stack;
-    stack.depth = python.collect(stack.frames, kDeepestStack, fromHook ? g_hookFrames : 0);
+    const int skipped = fromHook ? g_hookFrames : 0;
+    uint64_t hash = 0;
+    const int depth = python.walk(kDeepestStack, skipped, [&](int, const PythonFrame& frame) {
+        hash = mix(hash, python.identity(frame));
+    });
 
     int32_t within = 0;
-    if ((inBackward || (fromHook && stack.depth == 0)) && t_backwardDepth == 0 &&
+    if ((inBackward || (fromHook && depth == 0)) && t_backwardDepth == 0 &&
         __atomic_load_n(&g_backwardDepth, __ATOMIC_RELAXED) > 0) {
         within = __atomic_load_n(&g_backwardSite, __ATOMIC_RELAXED);
     }
-    if (stack.depth == 0) return within;
+    if (depth == 0) return within;
 
-    uint64_t hash = within;
-    for (int i = 0; i < stack.depth; ++i) hash = mix(hash, python.identity(stack.frames[i]));
-    const auto entry = g_sites.find(hash);
-    if (entry.isNew) describeSite(entry.index + 1, within, python, stack);
+    const auto entry = g_sites.find(mix(hash, within));
+    if (entry.isNew) describeSite(entry.index + 1, within, python, depth, skipped);
     return entry.index + 1;
 }
 
@@ -88,12 +86,11 @@ using namespace pytracer;
 // Describes the calling thread's innermost frames under a layout, so that Python can check it.
 PYTRACER_API void pytracer_probe_layout(const PythonLayout* layout, char* buffer, size_t capacity) {
     const PythonFrames python(*layout);
-    PythonFrame frames[2];
     Text json(buffer, capacity);
     json.put('[');
-    for (int i = 0, count = python.collect(frames, 2, 0); i < count; ++i) {
-        python.describe(frames[i], json.add(i ? "," : ""));
-    }
+    python.walk(2, 0, [&](int i, const PythonFrame& frame) {
+        python.describe(frame, json.add(i ? "," : ""));
+    });
     json.put(']');
 }
 

@@ -2,6 +2,7 @@
 // destroy_process_group.
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
@@ -11,7 +12,7 @@
 
 namespace pytracer {
 
-struct KnownGroup {
+struct alignas(8) KnownGroup {
     int32_t id = kNoGroup;
     // Which backend serves the device of the last call; looking it up each time is slow.
     c10::DeviceType device = c10::DeviceType::Meta;
@@ -22,32 +23,47 @@ class Groups {
   public:
     void bind(c10d::ProcessGroup& group, int32_t id) {
         std::lock_guard<std::mutex> lock(d_mutex);
-        add(group).id = id;
+        entryOf(group).known.store({id});
     }
 
     KnownGroup find(c10d::ProcessGroup& group, c10::DeviceType device) {
-        std::lock_guard<std::mutex> lock(d_mutex);
-        auto found = d_entries.find(&group);
-        KnownGroup& known = found == d_entries.end() ? add(group) : found->second.known;
-        if (known.id == kNoGroup) known.id = describeUnannounced(group);
-        if (known.device != device) {
-            known.device = device;
-            known.onGloo = backendName(group, device) == "gloo";
+        const Entry* entry = recent(group).load(std::memory_order_acquire);
+        if (entry && entry->weak._unsafe_get_target() == &group) {
+            const KnownGroup known = entry->known.load(std::memory_order_acquire);
+            if (known.device == device) return known;
         }
-        return known;
+        return learn(group, device);
     }
 
   private:
+    // Never removed, so one can be read without the lock.
     struct Entry {
+        explicit Entry(c10d::ProcessGroup& group)
+            : weak(c10::intrusive_ptr<c10d::ProcessGroup>::unsafe_reclaim_from_nonowning(&group)) {}
+
         // Keeps the address from being reused, but not the group alive.
-        c10::weak_intrusive_ptr<c10d::ProcessGroup> weak;
-        KnownGroup known;
+        const c10::weak_intrusive_ptr<c10d::ProcessGroup> weak;
+        std::atomic<KnownGroup> known{KnownGroup{}};
     };
 
-    KnownGroup& add(c10d::ProcessGroup& group) {
-        c10::weak_intrusive_ptr<c10d::ProcessGroup> weak(
-            c10::intrusive_ptr<c10d::ProcessGroup>::unsafe_reclaim_from_nonowning(&group));
-        return d_entries.try_emplace(&group, Entry{std::move(weak), {}}).first->second.known;
+    [[gnu::noinline]] KnownGroup learn(c10d::ProcessGroup& group, c10::DeviceType device) {
+        std::lock_guard<std::mutex> lock(d_mutex);
+        Entry& entry = entryOf(group);
+        KnownGroup known = entry.known.load();
+        if (known.id == kNoGroup) known.id = describeUnannounced(group);
+        if (known.device != device)
+            known = {known.id, device, backendName(group, device) == "gloo"};
+        entry.known.store(known);
+        recent(group).store(&entry);
+        return known;
+    }
+
+    Entry& entryOf(c10d::ProcessGroup& group) {
+        return d_entries.try_emplace(&group, group).first->second;
+    }
+
+    std::atomic<const Entry*>& recent(const c10d::ProcessGroup& group) {
+        return d_recent[reinterpret_cast<uintptr_t>(&group) % std::size(d_recent)];
     }
 
     static std::string backendName(c10d::ProcessGroup& group, c10::DeviceType device) {
@@ -70,6 +86,7 @@ class Groups {
 
     std::mutex d_mutex;
     std::map<const c10d::ProcessGroup*, Entry> d_entries;
+    std::atomic<const Entry*> d_recent[61] = {};  // a prime, since addresses are aligned
 };
 
 }  // namespace pytracer

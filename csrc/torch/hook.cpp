@@ -33,11 +33,11 @@ bool neverReachedPeers(const Call& call, bool onGloo) {
 
 class Enclosing {
   public:
-    explicit Enclosing(uint64_t call) : d_previous(pytracer_set_enclosing_call(call)) {}
-    ~Enclosing() { pytracer_set_enclosing_call(d_previous); }
+    Enclosing(uint64_t& current, uint64_t call) : d_current(current) { d_current = call; }
+    ~Enclosing() { d_current = 0; }
 
   private:
-    uint64_t d_previous;
+    uint64_t& d_current;
 };
 
 class Kernel final : public c10::OperatorKernel {
@@ -53,10 +53,11 @@ class Kernel final : public c10::OperatorKernel {
                     torch::jit::Stack* stack) {
         Call call;
         bool onGloo = false;
-        const uint64_t id = begin(keys, *stack, call, onGloo);
+        uint64_t& current = *pytracer_enclosing_call();  // a backend may call an op inside its own
+        const uint64_t id = current ? 0 : begin(keys, *stack, call, onGloo);
         if (id == 0) return op.redispatchBoxed(keys & kBelowHook, stack);
         try {
-            Enclosing enclosing(id);
+            Enclosing enclosing(current, id);
             op.redispatchBoxed(keys & kBelowHook, stack);
         } catch (const std::exception& error) {
             recordFailure(id, std::current_exception());
@@ -73,8 +74,7 @@ class Kernel final : public c10::OperatorKernel {
   private:
     uint64_t begin(c10::DispatchKeySet keys, const torch::jit::Stack& stack, Call& call,
                    bool& onGloo) const noexcept {
-        // Fake and meta tensors. The other case is a backend that calls an op inside its own.
-        if (keys.has_backend(c10::BackendComponent::MetaBit) || pytracer_enclosing_call()) return 0;
+        if (keys.has_backend(c10::BackendComponent::MetaBit)) return 0;  // fake and meta tensors
         try {
             const c10::IValue* arguments =
                 stack.data() + stack.size() - d_signature.argumentCount();
@@ -110,12 +110,13 @@ class Kernel final : public c10::OperatorKernel {
         if (!d_returnsWork) return pytracer_mark(id, Mark::Done, 0);
         try {
             c10::ivalue::Object& box = stack.back().toObjectRef();
-            if (!box.getSlot(0).isCapsule() || !box.getSlot(0).toCapsule()) {
-                return pytracer_mark(id, Mark::Done, 0);
-            }
-            auto work = c10::static_intrusive_pointer_cast<c10d::Work>(box.getSlot(0).toCapsule());
-            auto watched = c10::make_intrusive<WatchedWork>(work, id, call);
-            box.setSlot(0, c10::IValue::make_capsule(watched));
+            const c10::IValue& slot = box.getSlot(0);
+            auto work = c10::static_intrusive_pointer_cast<c10d::Work>(
+                slot.isCapsule() ? slot.toCapsule() : nullptr);
+            if (!work) return pytracer_mark(id, Mark::Done, 0);
+            auto owner = c10::make_intrusive<WatchedWork>(std::move(work), id, call);
+            WatchedWork* watched = owner.get();
+            box.setSlot(0, c10::IValue::make_capsule(std::move(owner)));
             // A blocking call is waited on at once, which shows its end at a third of the cost.
             if ((call.flags & kAsync) && hasFuture(call.op)) watched->getFuture();
         } catch (const std::exception&) {

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
 from typing import Any
 
 from pytracer.capture import native
-from pytracer.capture.harmless import wrap
 
 
 def install(torch: Any) -> None:
-    library = native.library()
+    has_engine_entry = hasattr(torch.autograd, "_engine_run_backward")
+    name = "_engine_run_backward" if has_engine_entry else "backward"
+    original, library = getattr(torch.autograd, name), native.library()
+    enter, leave = library.pytracer_enter_backward, library.pytracer_leave_backward
 
-    def run_backward(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        library.pytracer_enter_backward()
+    @functools.wraps(original)  # not harmless.wrap, whose second frame every step would pay for
+    def run_backward(*args: Any, **kwargs: Any) -> Any:
+        enter()
         try:
             return original(*args, **kwargs)
         finally:
-            library.pytracer_leave_backward()
+            leave()
 
-    has_engine_entry = hasattr(torch.autograd, "_engine_run_backward")
-    wrap(torch.autograd, "_engine_run_backward" if has_engine_entry else "backward", run_backward)
+    setattr(torch.autograd, name, run_backward)

@@ -75,11 +75,12 @@ class _Hook:
         return "Meta" if device == "meta" else device.upper()
 
     def _call(self, signature: Signature, arguments: Any, real: Any, keys: Any) -> Any:
-        begun = self._begin(signature, arguments)
+        enclosing = self._recorder.pytracer_enclosing_call()
+        begun = None if enclosing[0] else self._begin(signature, arguments)
         if begun is None:
             return real(keys, *arguments)
         id_, call, on_gloo = begun
-        self._recorder.pytracer_set_enclosing_call(id_)
+        enclosing[0] = id_
         try:
             result = real(keys, *arguments)
         except Exception as error:
@@ -89,7 +90,7 @@ class _Hook:
                 self._recorder.pytracer_reject(id_, call)
             raise
         finally:
-            self._recorder.pytracer_set_enclosing_call(0)
+            enclosing[0] = 0
             self._recorder.pytracer_mark(id_, Mark.RETURNED, 0)
         if on_gloo:
             self._expect_wait(id_, call, result[-1] if isinstance(result, tuple) else result)
@@ -100,8 +101,7 @@ class _Hook:
         # Tensor subclasses and modes must not see our questions about sizes.
         with self._torch._C.DisableTorchFunction():
             tensor = _first_tensor(arguments)
-            is_fake = tensor is not None and self._is_meta(tensor)
-            if is_fake or self._recorder.pytracer_enclosing_call():
+            if tensor is not None and self._is_meta(tensor):
                 return None
             group = self._group_in(arguments[signature.group])
             if group not in self._groups:

@@ -25,14 +25,14 @@ def step() -> None:
     if not _steps_are_explicit:
         _steps_are_explicit = True
         _withdraw_inferred_steps()
-    _mark_step()
+    native.library().pytracer_step()
 
 
 def inferred_step() -> None:
     """Marks the end of a step, unless the program marks its own."""
     if not _steps_are_explicit:
-        call = _mark_step()
-        if len(_inferred_steps) <= _MOST_WITHDRAWN:
+        call = native.library().pytracer_step()
+        if call and len(_inferred_steps) <= _MOST_WITHDRAWN:
             _inferred_steps.append(call)
 
 
@@ -41,21 +41,24 @@ def span(name: str) -> Iterator[None]:
     if not is_recording():
         yield
         return
-    call = _begin(Op.SPAN, label(str(name)))
+    recorder = native.library()
+    previous = recorder.pytracer_set_label(label(str(name)))
+    call = recorder.pytracer_begin(native.new_call(Layer.HOST, Op.SPAN))
+    recorder.pytracer_set_label(previous)
     try:
         yield
     finally:
-        native.library().pytracer_mark(call, Mark.DONE, 0)
+        recorder.pytracer_mark(call, Mark.DONE, 0)
 
 
 def is_recording() -> bool:
-    """False inside code that torch.compile traces, where a native call would break the graph."""
-    if _is_compiling():
+    if is_compiling():
         return False
     return is_active() and bool(native.library().pytracer_recording())
 
 
-def _is_compiling() -> bool:
+def is_compiling() -> bool:
+    """True inside code that torch.compile traces, where a native call would break the graph."""
     # Only Dynamo's own tracing counts: `is_compiling` is also true while another thread compiles.
     compiler = getattr(sys.modules.get("torch"), "compiler", None)
     if compiler is not None and hasattr(compiler, "is_dynamo_compiling"):
@@ -69,17 +72,3 @@ def _withdraw_inferred_steps() -> None:
     if len(_inferred_steps) <= _MOST_WITHDRAWN:
         for call in _inferred_steps:
             native.library().pytracer_reject(call, native.new_call(Layer.HOST, Op.STEP))
-
-
-def _mark_step() -> int:
-    call = _begin(Op.STEP, 0)
-    native.library().pytracer_mark(call, Mark.DONE, 0)
-    return call
-
-
-def _begin(op: Op, label_id: int) -> int:
-    recorder = native.library()
-    previous = recorder.pytracer_set_label(label_id)
-    call: int = recorder.pytracer_begin(native.new_call(Layer.HOST, op))
-    recorder.pytracer_set_label(previous)
-    return call

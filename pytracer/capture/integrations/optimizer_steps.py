@@ -23,9 +23,13 @@ class Rounds:
         self._latest: Key | None = None
         self._closer: Key | None = None  # what came last in the previous round
         self._counted = True
+        self._alone: weakref.ref[Any] | None = None  # it was all of the latest round
 
     def steps_ended_by(self, optimizer: Any) -> int:
         key, ended = _key_of(optimizer), 0
+        # The usual case. This runs with cold caches, where the rest would take 30 microseconds.
+        if key == self._latest and self._alone is not None and self._alone() is optimizer:
+            return 1
         if key in self._stepped or not self._stepped:
             ended += not self._counted  # that round's closer never came
             self._closer = self._latest if self._latest in self._stepped else key
@@ -35,6 +39,7 @@ class Rounds:
         if key == self._closer and not self._counted:
             self._counted = True
             ended += 1
+        self._alone = weakref.ref(optimizer) if self._counted and len(self._stepped) == 1 else None
         return ended
 
 
@@ -48,7 +53,7 @@ def install(torch: Any) -> None:
 
 
 def _after_step(optimizer: Any, *_: Any) -> None:
-    if timeline.is_recording():
+    if not timeline.is_compiling():
         _count_step(optimizer)
 
 
@@ -59,5 +64,7 @@ def _count_step(optimizer: Any) -> None:
 
 
 def _key_of(optimizer: Any) -> Key:
-    groups = (group["params"] for group in getattr(optimizer, "param_groups", ()))
-    return id(optimizer), next((id(parameters[0]) for parameters in groups if len(parameters)), 0)
+    for group in getattr(optimizer, "param_groups", ()):
+        if len(group["params"]):
+            return id(optimizer), id(group["params"][0])
+    return id(optimizer), 0
