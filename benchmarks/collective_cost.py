@@ -12,12 +12,12 @@ from support.contest import (
     PYTHON_HOOK,
     PYTRACER,
     UNTRACED,
-    median_with_error,
     take_turns,
+    typical_with_error,
 )
 from support.figures import show
 
-FRAMES, CALLS, TURNS = 30, 100, 3000
+FRAMES, CALLS, ROUNDS, TURNS = 30, 100, 20, 200
 
 
 def prepare():
@@ -41,11 +41,12 @@ def prepare():
 
 
 def main():
-    costs = take_turns([UNTRACED, FLIGHT_RECORDER, PYTRACER, PYTHON_HOOK], prepare, 1, TURNS)
+    variants = [UNTRACED, FLIGHT_RECORDER, PYTRACER, PYTHON_HOOK]
+    costs = take_turns(variants, prepare, 1, ROUNDS, TURNS)
     base = costs.pop(UNTRACED)
-    print(f"CPU per all_reduce, {FRAMES} frames, median of {TURNS} turns of {CALLS} calls")
-    show(UNTRACED, median_with_error(base)[0], "us")
-    added = {variant: median_with_error(cost - base) for variant, cost in costs.items()}
+    print(f"CPU per all_reduce, {FRAMES} frames, {ROUNDS} rounds of {TURNS} turns of {CALLS} calls")
+    show(UNTRACED, typical_with_error(base)[0], "us")
+    added = {variant: typical_with_error(cost - base) for variant, cost in costs.items()}
     for variant, (cost, error) in added.items():
         target = added[FLIGHT_RECORDER][0] / 3 if variant == PYTRACER else None
         show(f"added by {variant}", cost, "us", at_most=target, note=f"+-{error:.2f}")

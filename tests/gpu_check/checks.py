@@ -6,10 +6,10 @@ import random
 import numpy as np
 
 import pytracer
-from support.contest import FLIGHT_RECORDER, PYTRACER, UNTRACED, median_with_error
+from support.contest import FLIGHT_RECORDER, PYTRACER, UNTRACED, typical_with_error
 
 _TIMED = "pytracer with device timing"
-_TURNS = 40
+_TURNS, _ROUNDS = 40, 8
 _MOST_OVERHEAD = 0.5  # per cent of step time
 
 
@@ -99,7 +99,10 @@ def overhead(runner):
         jobs[_TIMED].process.stdin.close()
         assert _healthy_calls(jobs[_TIMED])[-1]["device_ended_ns"], "timing had stopped"
     base = times.pop(UNTRACED)
-    added = {name: median_with_error((own / base - 1) * 100) for name, own in times.items()}
+    added = {
+        name: typical_with_error(((own / base - 1) * 100).reshape(_ROUNDS, -1))
+        for name, own in times.items()
+    }
     lines = [f"{name} adds {cost:.2f}% +-{error:.2f}" for name, (cost, error) in added.items()]
     said = "\n".join([f"a step takes {np.median(base):.2f} ms", *lines])
     assert runner.stand_ins or added[_TIMED][0] <= _MOST_OVERHEAD, f"{said}\nover {_MOST_OVERHEAD}%"

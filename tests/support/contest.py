@@ -22,6 +22,7 @@ from support.processes import wait_until
 UNTRACED, FLIGHT_RECORDER = "untraced", "Flight Recorder"
 PYTRACER, PYTHON_HOOK = "pytracer", "pytracer's Python hook"
 _HOOKS = {PYTRACER: "native", PYTHON_HOOK: "python"}
+_WARM_UP_TURNS = 10
 
 
 def build_hook():
@@ -30,19 +31,36 @@ def build_hook():
         HookBuild(torch_dir).finish()
 
 
-def take_turns(variants, prepare, ranks, turns):
+def take_turns(variants, prepare, ranks, rounds, turns):
     """`prepare()` runs once in each rank and returns the work, which returns a measurement.
 
-    Returns rank 0's measurements for each variant.
+    Returns rank 0's measurements for each variant, a row per round. Each round has new processes,
+    since two processes can differ for as long as they live.
     """
     build_hook()
+    order = random.Random(0)
+    played = [_round(variants, prepare, ranks, turns, order) for _ in range(rounds)]
+    return {variant: np.array([results[variant] for results in played]) for variant in variants}
+
+
+def typical_with_error(values):
+    """The mean of the rounds' medians, and half the width of its 95% bootstrap interval."""
+    medians = np.median(values, axis=1)
+    resampled = np.random.default_rng(0).choice(medians, (2000, len(medians)))
+    low, high = np.percentile(resampled.mean(axis=1), [2.5, 97.5])
+    return float(medians.mean()), float(high - low) / 2
+
+
+def _round(variants, prepare, ranks, turns, order):
     results = {variant: [] for variant in variants}
     with tempfile.TemporaryDirectory() as scratch:
         homes = {variant: Path(scratch, str(n)) for n, variant in enumerate(variants)}
         with contextlib.ExitStack() as stack:
-            jobs = {v: stack.enter_context(_job(v, prepare, ranks, homes[v])) for v in variants}
-            order = random.Random(0)
-            for _ in range(turns + 1):
+            jobs = {
+                variant: stack.enter_context(_job(variant, prepare, ranks, homes[variant]))
+                for variant in order.sample(variants, len(variants))
+            }
+            for _ in range(_WARM_UP_TURNS + turns):
                 for variant in order.sample(variants, len(variants)):
                     for pipe in jobs[variant]:
                         pipe.send(True)
@@ -50,14 +68,7 @@ def take_turns(variants, prepare, ranks, turns):
                     results[variant].append(answers[0])
         for variant in _HOOKS.keys() & homes.keys():
             _check_trace(homes[variant] / "traces", _HOOKS[variant])
-    return {variant: np.array(found[1:]) for variant, found in results.items()}  # 0 warms up
-
-
-def median_with_error(values):
-    """The median, and half the width of its 95% bootstrap interval."""
-    resampled = np.random.default_rng(0).choice(values, (2000, len(values)))
-    low, high = np.percentile(np.median(resampled, axis=1), [2.5, 97.5])
-    return float(np.median(values)), float(high - low) / 2
+    return {variant: found[_WARM_UP_TURNS:] for variant, found in results.items()}
 
 
 @contextlib.contextmanager
