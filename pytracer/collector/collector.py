@@ -55,6 +55,7 @@ class Collector:
         self._observers = observers
         self._say = say
         self._warned = False
+        self.warned_of_delay = False
         drainer.attended()
         drainer.on_overdue = self._warn_of_delay
 
@@ -116,9 +117,12 @@ class Collector:
     def _warn_of_delay(self) -> None:
         with self.drainer.lock:
             directories = {feed.identity["directory"] for feed in self.drainer.feeds.values()}
-        if directories:
-            delay = f"saving traces to {min(directories)} has taken over {PATIENCE_SECONDS} s"
-            self.warn(f"{delay}; the job goes on, and its records wait in memory")
+        if directories and not self._warned:
+            self.warned_of_delay = True
+            self.warn(
+                f"saving traces to {min(directories)} has taken over {PATIENCE_SECONDS} s. The job "
+                "goes on, but its traces are incomplete until that directory answers"
+            )
 
     def _open(self, feed: Feed) -> Recording:
         identity = feed.identity

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pytracer.collector.background import in_background
 from pytracer.collector.drainer import Drainer
@@ -16,6 +17,9 @@ from pytracer.collector.job import JobProcess, traced_environment
 from pytracer.collector.job_torch import torch_of
 from pytracer.collector.limits import Limits
 from pytracer.collector.spool import Spool
+
+if TYPE_CHECKING:
+    from pytracer.collector.collector import Collector
 
 Say = Callable[[str], None]
 
@@ -72,6 +76,7 @@ class _Collection:
         self.aborted = False
         self._job, self._command, self._directory, self._say = job, command, directory, say
         self._deadline = math.inf  # of the step that it is in
+        self._collector: Collector | None = None
 
     def run(self, drainer: Drainer, limits: Limits, hook_failed: bool) -> None:
         try:
@@ -84,10 +89,11 @@ class _Collection:
         not_before = time.monotonic() + _LEAST_PATIENCE_SECONDS
         while wait([outcome], timeout=0.1).not_done:
             if time.monotonic() > max(self._deadline, not_before):
-                self._say(
-                    f"gave up waiting for {self._directory}, so the traces are incomplete. "
-                    "A collector stays behind to finish them, should that directory answer"
-                )
+                if not (self._collector and self._collector.warned_of_delay):
+                    self._say(
+                        f"gave up waiting for {self._directory}, so the traces are incomplete "
+                        "until that directory answers"
+                    )
                 return
 
     def _collect(self, drainer: Drainer, limits: Limits, hook_failed: bool) -> None:
@@ -104,6 +110,7 @@ class _Collection:
         abort = Abort(live, say)
         builders: list[Observer] = [] if hook_failed else [HookBuilder()]
         collector = Collector(drainer, [*builders, *live.observers(), abort], say)
+        self._collector = collector
         leftovers = in_background(clear_leftovers)  # their directory may be one that blocks
         while not job.has_ended() or abort.is_under_way:
             self._allow(_SAVE_SECONDS)

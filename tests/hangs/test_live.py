@@ -100,7 +100,7 @@ def test_silence_after_a_graph_capture_is_no_stall(traces):
     assert "ending the job" not in job.output
 
 
-def test_run_gives_up_on_a_directory_that_blocks_and_returns_the_jobs_code(traces):
+def test_run_gives_up_on_a_directory_that_blocks_and_returns_the_jobs_code(native_hook, traces):
     record = f"{sys.executable} {JOBS / 'capture/on_demand.py'}; exit 7"
 
     with running(["sh", "-c", record], traces) as job:
@@ -111,7 +111,8 @@ def test_run_gives_up_on_a_directory_that_blocks_and_returns_the_jobs_code(trace
         job.tell(5)
 
         assert job.finish() == 7
-        assert f"gave up waiting for {traces}" in job.output
+        (warning,) = (line for line in job.output.splitlines() if line.startswith("pytracer: "))
+        assert str(traces) in warning and "traces are incomplete" in warning
         for left in descendants(job.process):
             left.send_signal(signal.SIGKILL)
         path.unlink()
