@@ -67,7 +67,7 @@ def _named_ranks(mention: Mention, speaker: int | None, roster: Roster) -> list[
         rank = roster.rank_on_device(mention.number("device") or 0)
         return [] if rank is None else [rank]
     index = 0 if mention.name == "monitored_barrier" else mention.rank("index")
-    if speaker is not None and index not in (None, speaker):
+    if index is not None and (roster.shows_subgroups if speaker is None else index != speaker):
         return []
     if mention.name == "id_wait":  # a send's communicator has two ranks, which it numbers anew
         root = mention.rank("root")

@@ -155,7 +155,7 @@ _TORCH = (
         "id_wait",
         "setting up NCCL communicator|setting up HCCL communicator",
         r" and retr[ie]{2}ving \w+ from \[#root\]"
-        r"(?:~key '(?P<key>[^']{0,80})'~error: (?P<why>.{0,40}))?",
+        r"(?:~key '(?P<key>[^']{0,80})'~error: (?=(?P<why>.{0,40})))?",
         r"(?:\[#index\] is )?",
     ),
     Message("gloo_connect", "connectFullMesh failed"),
@@ -359,7 +359,7 @@ _ENDINGS = (
         "torchrun_summary",
         "(local_rank:",
         r" #local\)~exitcode : #code \(pid: #pid\)",
-        r"(?:host : (?P<host>[\w.-]{1,80}?)\s.{0,140}?)?rank : #rank ",
+        r"(?:host : (?P<host>[\w.-]{1,80}?)\s(?:(?!host :).){0,140}?)?rank : #rank ",
     ),
     Message("launcher_stop", "Sending process", " #pid closing signal"),
     Message("launcher_stop", "Unable to shutdown process", " #pid"),

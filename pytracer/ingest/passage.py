@@ -87,12 +87,18 @@ def _broken_rows(lines: list[str]) -> set[int]:
     """
     width = _edge(lines)
     full = {row for row, line in enumerate(lines[:-1]) if len(line) == width and _may_be_cut(line)}
+    full -= {row for row in full if _share_labels(lines[row], lines[row + 1])}
     if not full:
         return set()
     heads = {_head(line) for row, line in enumerate(lines) if row - 1 not in full}
     broken = {row for row in full if _head(lines[row + 1]) not in heads}
     unlike = [row for row in broken if _head(lines[row + 1]) != _head(lines[row])]
     return broken if 2 * len(unlike) > len(full) else set()
+
+
+def _share_labels(line: str, following: str) -> bool:
+    labels = labels_of(following)
+    return bool(labels) and labels == labels_of(line)
 
 
 def _may_be_cut(line: str) -> bool:

@@ -89,6 +89,21 @@ class Roster:
         return {rank for m in failed if (rank := m.rank("rank")) is not None}
 
     @cached_property
+    def shows_subgroups(self) -> bool:
+        """Whether a number that counts within a group may differ from the global rank."""
+        sizes = (m.number("size") for m in self._mentions("library_init", "hccl_init"))
+        if any(size and size < self.world_size for size in sizes):
+            return True
+        speakers: dict[tuple[str, int | None], set[Hashable]] = defaultdict(set)
+        for mention in self._mentions("id_wait", "work_timeout", "work_status"):
+            index = mention.rank("index")
+            if index is not None and self.rank_of(mention) not in (None, index):
+                return True
+            if index is not None and (mention.voice.pid or mention.labels):
+                speakers[mention.name, index].add((mention.voice.pid, *mention.labels.values()))
+        return any(len(processes) > 1 for processes in speakers.values())
+
+    @cached_property
     def has_launcher(self) -> bool:
         return bool(self._mentions(*_LAUNCHERS))
 

@@ -80,7 +80,7 @@ class _Reader:
             match
             for word, pattern in message.searches
             if word in self._text
-            for match in pattern.finditer(self._text)
+            for match in _overlapping(pattern, self._text, len(word))
             if match.end() > self._passage.seen
         ]
         found.sort(key=lambda match: match.start())
@@ -123,6 +123,14 @@ class _Reader:
         quote = f"{self._file}:{passage.line_number(begin)}: {shown}"
         order = self._order + start
         return Mention(name, fields, voice, self._file, order, quote, passage.labels(start))
+
+
+def _overlapping(pattern: re.Pattern[str], text: str, step: int) -> Iterator[re.Match[str]]:
+    """The loose end of one rank's message can reach into the next rank's."""
+    position = 0
+    while match := pattern.search(text, position):
+        yield match
+        position = match.start() + step
 
 
 def _is_silence(rest: str) -> bool:

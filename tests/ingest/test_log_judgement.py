@@ -42,6 +42,13 @@ def notify_timeout(rank, index, peer):
     )
 
 
+def id_wait(index):
+    return (
+        f"RuntimeError: [{index}] is setting up NCCL communicator and retrieving ncclUniqueId from "
+        "[0] via c10d key-value store by key '0', but store->get('0') got error: Socket Timeout\n"
+    )
+
+
 # The log; then the verdict's kind, culprits, suspects and position.
 LOGS = {
     "a rank that is silent is only a suspect": (waiting([1, 2, 3]), "inconclusive", (), (0,), 42),
@@ -180,6 +187,12 @@ LOGS = {
     ),
     "HCCL's peer is a suspect": (notify_timeout(2, 2, 5), "inconclusive", (), (5,), None),
     "unless it is numbered in a subgroup": (notify_timeout(10, 2, 5), "inconclusive", (), (), None),
+    "the id is awaited from rank 0": (id_wait(1) + id_wait(2), "comm_init", (0,), (), None),
+    "but not in a subgroup": (f"[rank5]: {id_wait(1)}", "comm_init", (), (), None),
+    "nor where another line shows one": (
+        f"[rank6]: {id_wait(2)}{id_wait(1)}",
+        *("comm_init", (), (), None),
+    ),
 }
 
 
@@ -190,6 +203,12 @@ def test_the_log_gets_its_verdict_however_it_was_pasted(case, tmp_path):
     assert list(gist(analyze_text(tmp_path, text))) == expected
     for name, change in CHANGES.items():
         assert list(gist(analyze_text(tmp_path, change(text)))) == expected, name
+
+
+def test_two_hosts_with_one_number_are_in_subgroups(tmp_path):
+    report = analyze_text(tmp_path, f"node01: {id_wait(1)}node02: {id_wait(1)}")
+
+    assert gist(report) == ("comm_init", (), (), None)
 
 
 def test_a_send_and_a_receive_without_peers_prove_nothing(tmp_path):

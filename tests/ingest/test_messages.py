@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -45,6 +45,16 @@ def test_the_sample_gives_its_fields_and_its_verdict(sample, tmp_path):
 
     assert sample.fields in found
     assert analyze_text(tmp_path, sample.text).verdict.kind == sample.kind
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.name)
+def test_a_message_does_not_swallow_the_same_one_from_the_next_host(sample):
+    hosts = ("node01", "node02")
+    text = "".join(textwrap.indent(sample.text, f"{host}: ") for host in hosts)
+
+    found = mentions_in(replace(sample, text=text))
+
+    assert {mention.labels["host"] for mention in found} == set(hosts)
 
 
 @pytest.mark.parametrize("entry", MESSAGES, ids=lambda entry: entry.name)
