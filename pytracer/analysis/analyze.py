@@ -5,11 +5,11 @@ from __future__ import annotations
 import importlib
 import pkgutil
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pytracer.analysis import detectors
 from pytracer.analysis.dump_limits import within_dump_limits
-from pytracer.analysis.finding import Finding, Kind, Report
+from pytracer.analysis.finding import Finding, Kind, Report, warning
 from pytracer.analysis.job import Job
 from pytracer.analysis.no_fault import verdict_without_fault
 from pytracer.analysis.ranking import rank_findings
@@ -52,10 +52,18 @@ def _last_faulty(attempts: list[Trace], baseline: Trace | None) -> Diagnosis:
     for trace in reversed(attempts):
         diagnosis = diagnose_trace(trace, baseline)
         if diagnosis.report.exit_code == 1:
-            return diagnosis
+            return _with_outcome(diagnosis, latest) if latest else diagnosis
         latest = latest or diagnosis
     assert latest
     return latest
+
+
+def _with_outcome(faulty: Diagnosis, latest: Diagnosis) -> Diagnosis:
+    """Or the reader would take a job that has recovered for one that is down."""
+    name, verdict = latest.job.trace.name, latest.report.verdict
+    summary = f"The job was restarted. Its latest attempt, {name}, is {verdict.kind}."
+    findings = (warning(summary, [verdict.summary]), *faulty.report.findings)
+    return replace(faulty, report=replace(faulty.report, findings=findings))
 
 
 def _findings(job: Job) -> Iterator[Finding]:

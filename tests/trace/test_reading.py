@@ -151,6 +151,8 @@ def test_the_last_faulty_attempt_of_a_restarted_job_is_reported(tmp_path):
     assert pytracer.analyze(tmp_path).verdict.culprits == (3,)
     assert pytracer.load(tmp_path).others == ["job/1", "job/3"]
     assert pytracer.analyze(tmp_path, run="job/1").verdict.culprits == (1,)
+    assert "Its latest attempt, job/3, is healthy." in str(pytracer.analyze(tmp_path))
+    assert "restarted" not in str(pytracer.analyze(tmp_path, run="job/1"))
 
 
 def test_two_worlds_that_live_at_once_are_not_mixed(tmp_path):
