@@ -134,7 +134,7 @@ def _locked(
 ) -> Holdup | None:
     if (lock := snapshot.lock) is None:
         return None
-    name = f"the lock {lock.path}" if lock.path else "a file lock"
+    name = lock.name
     holder = hosts.find(task.host, lock.holder)
     if lock.holder == 0:
         return _stale_build_lock(hosts, task, snapshot, lock.path)

@@ -33,22 +33,33 @@ class Attendee:
         return self.port in own or bool(_JOINED.search(self.error))
 
     @property
-    def stance(self) -> str:
-        if re.search(r"EADDRINUSE|[Aa]ddress already in use", self.error):
+    def found_port_taken(self) -> bool:
+        return bool(re.search(r"EADDRINUSE|[Aa]ddress already in use", self.error))
+
+    @property
+    def dials(self) -> bool:
+        """It is seen to have no connection to the meeting point."""
+        if self.found_port_taken or self.listens or ":" not in self.endpoint:
+            return False
+        return any(
+            all(port_of(peer.remote) != self.port for peer in last.sockets_that("connected"))
+            for last in self.task.snapshots[-1:]
+        )
+
+    def stance(self, several: bool = False) -> str:
+        """Completes a sentence about it, or about several that are like it."""
+        s = "" if several else "s"
+        if self.found_port_taken:
             return f"could not listen on port {self.port}: it is in use"
         if self.listens:
-            return f"listens on port {self.port}"
+            return f"listen{s} on port {self.port}"
         if ":" not in self.endpoint:
-            return f"waits at {self.endpoint}" if self.endpoint else "waits"
+            return f"wait{s} at {self.endpoint}" if self.endpoint else f"wait{s}"
         if not self.task.snapshots:
-            return f"meets at {self.endpoint}"
-        peers = self.task.snapshots[-1].sockets_that("connected")
-        connected = any(port_of(socket.remote) == self.port for socket in peers)
-        return f"{'is connected to' if connected else 'dials'} {self.endpoint}"
-
-
-def in_plural(stance: str) -> str:
-    return re.sub(r"^(\w+)s ", r"\1 ", stance.replace("is connected", "are connected"))
+            return f"meet{s} at {self.endpoint}"
+        if self.dials:
+            return f"dial{s} {self.endpoint}"
+        return f"{'are' if several else 'is'} connected to {self.endpoint}"
 
 
 @dataclass(frozen=True)

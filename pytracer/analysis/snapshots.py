@@ -32,6 +32,10 @@ class Lock:
     holder: int  # a pid, or 0 if no process on that host holds it
     holder_command: str
 
+    @property
+    def name(self) -> str:
+        return f"the lock {self.path}" if self.path else "a file lock"
+
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:

@@ -46,7 +46,7 @@ def _rows(job: Job, culprits: set[int]) -> list[tuple[str, str, str, str]]:
         rows.append((name_ranks(ranks, 4), position, state, lasted))
     agents = filter(None, (waiting_agent(task) for task in stills.hosts.tasks if task.is_launcher))
     return rows + [
-        (f"launcher on {agent.task.host}", "rendezvous", agent.stance, duration(agent.waited_ns))
+        (f"launcher on {agent.task.host}", "rendezvous", agent.stance(), duration(agent.waited_ns))
         for agent in agents
     ]
 

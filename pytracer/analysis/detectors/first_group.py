@@ -19,7 +19,7 @@ from pytracer.analysis.describe import (
 from pytracer.analysis.finding import Finding, Kind, WaitEdge
 from pytracer.analysis.hosts import Task
 from pytracer.analysis.job import Job
-from pytracer.analysis.meetings import LONG_WAIT_NS, Attendee, in_plural, nobody_else_came
+from pytracer.analysis.meetings import LONG_WAIT_NS, Attendee, nobody_else_came
 from pytracer.analysis.stills import Stills
 from pytracer.analysis.whereabouts import path_of
 from pytracer.ranges import MAX_RANKS, name_ranks
@@ -207,7 +207,7 @@ def _is_starting(stills: Stills, rank: int) -> bool:
 
 
 def _all_came(waits: str, waiting: dict[int, Attendee]) -> Finding:
-    dialling = [rank for rank, attendee in waiting.items() if attendee.stance.startswith("dials")]
+    dialling = [rank for rank, attendee in waiting.items() if attendee.dials]
     if dialling:
         return Finding(
             Kind.RENDEZVOUS,
@@ -232,10 +232,10 @@ def _all_came(waits: str, waiting: dict[int, Attendee]) -> Finding:
 def _table(job: Job, waiting: dict[int, Attendee]) -> tuple[tuple[str, ...], ...]:
     camps: dict[tuple[str, str], list[int]] = defaultdict(list)
     for rank, attendee in waiting.items():
-        camps[attendee.stance, f"world size {job.ranks[rank].process.world_size}"].append(rank)
+        camps[attendee.stance(), f"world size {job.ranks[rank].process.world_size}"].append(rank)
     return tuple(
-        (name_ranks(ranks, 4), in_plural(stance) if ranks[1:] else stance, size)
-        for (stance, size), ranks in camps.items()
+        (name_ranks(ranks, 4), waiting[ranks[0]].stance(several=len(ranks) > 1), size)
+        for (_, size), ranks in camps.items()
     )[:_MOST_ROWS]
 
 

@@ -122,8 +122,9 @@ def _holder(stills: Stills, rank: int) -> int | None:
 
 
 def _wait_for_lock(stills: Stills, ranks: list[int]) -> str:
-    lock = stills.holdup(ranks[0]).clause.partition(", which ")[0].removeprefix("waits ")
-    return f"{verb(ranks, 'waits', 'wait')} {lock}"
+    lock, holder = stills.snapshots[ranks[0]].lock, _holder(stills, ranks[0])
+    assert lock
+    return f"{verb(ranks, 'waits', 'wait')} for {lock.name}, held by rank {holder}"
 
 
 def _stuck_for_good(stills: Stills) -> Finding | None:

@@ -13,7 +13,6 @@ from pytracer.analysis.job import Job
 from pytracer.analysis.meetings import (
     LONG_WAIT_NS,
     Agent,
-    in_plural,
     nobody_else_came,
     waiting_agent,
 )
@@ -79,8 +78,8 @@ def _disagreement(agents: list[Agent]) -> _Cause | None:
         return _Cause(summary, f"Give each node its own --node-rank, from 0 to {first.nodes - 1}.")
     if strays := [agent for agent in agents if agent.port != first.port]:
         return _Cause(
-            f"the nodes use different ports. {_name(first).capitalize()} {first.stance}, but "
-            f"{_name(strays[0])} {strays[0].stance}.",
+            f"the nodes use different ports. {_name(first).capitalize()} {first.stance()}, but "
+            f"{_name(strays[0])} {strays[0].stance()}.",
             "Give every node the same --master-port, or the same --rdzv-endpoint.",
             absent_nodes=tuple(a.node_rank for a in strays if a.node_rank and first.node_rank == 0),
         )
@@ -101,16 +100,16 @@ def _disagreement(agents: list[Agent]) -> _Cause | None:
 
 def _absence(agents: list[Agent]) -> _Cause:
     first = agents[0]
-    if taken := [agent for agent in agents if agent.stance.startswith("could not listen")]:
+    if taken := [agent for agent in agents if agent.found_port_taken]:
         advice = "End the earlier job that holds the port, or choose another --master-port."
-        return _Cause(f"{_name(taken[0])} {taken[0].stance}.", advice)
-    dialling = [agent for agent in agents if agent.stance.startswith("dials")]
+        return _Cause(f"{_name(taken[0])} {taken[0].stance()}.", advice)
+    dialling = [agent for agent in agents if agent.dials]
     host = next((agent for agent in agents if agent.listens), None)
     if dialling and host:
         is_local = dialling[0].endpoint.startswith(_LOOPBACK)
         return _Cause(
-            f"{_name(dialling[0])} {dialling[0].stance}, and does not reach {_name(host)}, which "
-            f"{host.stance}.",
+            f"{_name(dialling[0])} {dialling[0].stance()}, and does not reach {_name(host)}, which "
+            f"{host.stance()}.",
             f"Set --master-addr to an address of {host.task.host} that every node can reach"
             + ("; a loopback address is not one." if is_local else ", and check the firewall."),
             "likely",
@@ -127,7 +126,7 @@ def _absence(agents: list[Agent]) -> _Cause:
     if nobody_else_came(agents):
         summary = f"{len(agents)} of {first.nodes} nodes joined, and {which} never came."
         return _Cause(summary, advice, "proven", absent)
-    summary = f"{_name(first)} {first.stance}, and nothing shows that {which} came."
+    summary = f"{_name(first)} {first.stance()}, and nothing shows that {which} came."
     return _Cause(summary, f"{advice} Add the traces from there, if any.", "likely", absent)
 
 
@@ -139,11 +138,14 @@ def _table(agents: list[Agent]) -> tuple[tuple[str, ...], ...]:
     camps: dict[tuple[str, ...], list[Agent]] = defaultdict(list)
     for agent in agents:
         id_ = "" if agent.backend == "static" else f"id {agent.id}"
-        camps[agent.stance, f"expects {plural(agent.nodes, 'node')}", id_].append(agent)
-    return tuple(
-        (_members(members), *(map(in_plural, camp) if members[1:] else camp))
-        for camp, members in camps.items()
-    )[:_MOST_ROWS]
+        camps[agent.stance(), str(agent.nodes), id_].append(agent)
+    return tuple(_row(members, id_) for (_, _, id_), members in camps.items())[:_MOST_ROWS]
+
+
+def _row(agents: list[Agent], id_: str) -> tuple[str, ...]:
+    several = len(agents) > 1
+    expected = f"{'expect' if several else 'expects'} {plural(agents[0].nodes, 'node')}"
+    return _members(agents), agents[0].stance(several), expected, id_
 
 
 def _members(agents: list[Agent]) -> str:
