@@ -21,19 +21,25 @@ def wheel_from_the_checkout(directory):
     check(sys.executable, "-m", "pip", "wheel", "--no-deps", fresh, "-w", directory, CHECKOUT)
     (wheel,) = directory.glob("*.whl")
     assert any(name.endswith("licenses/LICENSE") for name in zipfile.ZipFile(wheel).namelist())
-    return wheel
+    return [wheel]
 
 
 def git_url(_):
-    return f"git+{CHECKOUT.as_uri()}@{check('git', '-C', CHECKOUT, 'rev-parse', 'HEAD').strip()}"
+    return [f"git+{CHECKOUT.as_uri()}@{check('git', '-C', CHECKOUT, 'rev-parse', 'HEAD').strip()}"]
 
 
-@pytest.mark.parametrize("source", [wheel_from_the_checkout, git_url])
+def wheels_without_an_index(directory):
+    options = ("--prefer-binary", f"--config-settings=build-dir={directory}/build")
+    check(sys.executable, "-m", "pip", "wheel", *options, "--wheel-dir", directory, CHECKOUT)
+    return ["--no-index", *directory.glob("*.whl")]
+
+
+@pytest.mark.parametrize("source", [wheel_from_the_checkout, git_url, wheels_without_an_index])
 def test_the_main_job_is_diagnosed(source, native_hook, tmp_path):
     prefix = tmp_path / "environment"
     check(sys.executable, "-m", "venv", prefix)
     python, pytracer = prefix / "bin/python", prefix / "bin/pytracer"
-    pip_install(python, "--no-compile", source(tmp_path))
+    pip_install(python, "--no-compile", *source(tmp_path))
     assert run([python, JOBS / "installed.py"], cwd=tmp_path).stdout.startswith(str(prefix))
 
     # Lent only now, so that nothing beside torch can have stood in for a dependency.

@@ -8,13 +8,13 @@ import pytest
 
 import pytracer
 from support.environments import CHECKOUT
+from support.reports import report_when
 from support.stand_ins import (
     DOUBLES,
     TIMED,
     compile_,
     library_job,
     library_ranks,
-    report_when,
     run_library_ranks,
 )
 

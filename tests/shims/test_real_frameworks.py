@@ -20,13 +20,13 @@ from support.real_libraries import (
     torch_npu,
     torch_npu_package,
 )
+from support.reports import report_when
 from support.stand_ins import (
     ACTIVATIONS,
     TIMED,
     compile_,
     in_python,
     library_ranks,
-    report_when,
     run_library_ranks,
 )
 

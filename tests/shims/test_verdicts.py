@@ -3,12 +3,12 @@
 import pytest
 
 import pytracer
+from support.reports import report_when
 from support.stand_ins import (
     TIMED,
     c_program,
     library_job,
     library_ranks,
-    report_when,
     run_library_ranks,
     stand_ins,
 )

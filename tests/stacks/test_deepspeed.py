@@ -1,13 +1,12 @@
 """ZeRO-3 under DeepSpeed's own launcher: on one node, and on two through pdsh."""
 
 import os
-import shlex
 
 import pytest
 
 from support import frameworks
-from support.environments import CACHE, need_program
-from support.networks import linked_nodes
+from support.environments import need_program
+from support.networks import linked_nodes, write_ssh_stand_in
 from support.stacks import (
     STACK_JOBS,
     assert_healthy,
@@ -38,17 +37,6 @@ def test_on_one_node(untraced, tmp_path):
     assert results(traced(command, tmp_path / "good"), ON_CPU) == untraced
     assert_healthy(tmp_path / "good")
     assert_stall_is_named(traced(command, tmp_path / "bad"), tmp_path / "bad", ON_CPU)
-
-
-def write_ssh_stand_in(path, nodes):
-    """Like ssh, it runs the command on the node without the caller's environment."""
-    kept = f'PATH="$PATH" XDG_CACHE_HOME={CACHE.parent} TEST_PROCESS_TOKEN="$TEST_PROCESS_TOKEN"'
-    cases = "".join(
-        f'{node.host}) shift; exec env -i {kept} {shlex.join(node.boot)} bash -c "$*";; '
-        for node in nodes
-    )
-    path.write_text(f'#!/bin/sh\nwhile [ $# -gt 0 ]; do case "$1" in {cases} esac; shift; done\n')
-    path.chmod(0o755)
 
 
 def test_the_settings_reach_other_nodes_through_deepspeed_env(untraced, tmp_path):

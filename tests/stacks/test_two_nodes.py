@@ -1,18 +1,23 @@
 """Two nodes with their own network, host name and shared memory, and one link between them."""
 
 import contextlib
+import os
+import shlex
 import sys
 
 import pytest
 
 import pytracer
-from support.networks import linked_nodes
+from support.environments import need_program
+from support.networks import linked_nodes, write_ssh_stand_in
 from support.stacks import (
     PATIENCE,
     STACK_JOBS,
     assert_healthy,
+    assert_stall_is_named,
     await_report,
     await_step,
+    results,
     running,
     traced,
 )
@@ -41,6 +46,24 @@ def test_two_run_commands_make_one_healthy_run(tmp_path):
     assert_healthy(tmp_path)
     hosts = [process.header.host for process in pytracer.load(tmp_path).ranks.values()]
     assert hosts == ["node0", "node1"]
+
+
+def test_run_in_the_remote_command_of_pdsh(tmp_path):
+    def pdsh(directory, *settings):
+        torchrun = [sys.executable, "-m", "torch.distributed.run", "--master-addr=192.0.2.1"]
+        job = [*torchrun, "--nnodes=2", "--node-rank=%n", STACK_JOBS / "ddp.py"]
+        remote = ["env", "GLOO_SOCKET_IFNAME=link0", *settings, *traced(job, directory)]
+        return ["pdsh", "-S", "-R", "ssh", "-w", "node[0-1]", shlex.join(map(str, remote))]
+
+    need_program("pdsh", "pdsh")
+    env, good, bad = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}, tmp_path / "a", tmp_path / "b"
+
+    with linked_nodes() as nodes:
+        write_ssh_stand_in(tmp_path / "ssh", nodes)
+        assert len(results(pdsh(good), env)) == 8
+        assert_stall_is_named(pdsh(bad, "STALLING_RANK=1", "PYTRACER_STALL_AFTER=5"), bad, env)
+
+    assert_healthy(good)
 
 
 def test_a_cut_link_is_a_stuck_collective_and_no_rank_is_accused(tmp_path):

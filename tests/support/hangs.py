@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
-import pytracer
 from support.processes import JOBS, PATIENCE, PYTRACER, is_collector, started, wait_until
+from support.reports import report_when
 
 
 def marked_line(script):
@@ -26,19 +26,12 @@ def flat(text):
 def report_saying(traces, *phrases, evidence="", **options):
     """Analyses a running job until the verdict's summary has all the phrases."""
 
-    def says_it(verdict):
-        shown = "\n".join([verdict.summary, *verdict.evidence])
-        return evidence in shown and all(phrase in verdict.summary for phrase in phrases)
+    def says_it(report):
+        summary = report.verdict.summary
+        shown = "\n".join([summary, *report.verdict.evidence])
+        return evidence in shown and all(phrase in summary for phrase in phrases)
 
-    report, deadline = None, time.monotonic() + PATIENCE / 2
-    while not (report and says_it(report.verdict)):
-        assert time.monotonic() < deadline, f"the verdict never said {phrases}:\n{report}"
-        time.sleep(0.3)
-        with contextlib.suppress(pytracer.PytracerError):
-            report = pytracer.analyze(traces, **options)
-    print(report)
-    assert not any(finding.internal_error for finding in report.findings)
-    return report
+    return report_when(traces, says_it, **options)
 
 
 @contextlib.contextmanager

@@ -2,11 +2,12 @@
 
 import contextlib
 import os
+import shlex
 import uuid
 
 import pytest
 
-from support.environments import check, need_program
+from support.environments import CACHE, check, need_program
 
 # getaddrinfo gives no IPv4 answer on a host whose only address is 127.0.0.1.
 _LOOPBACK_UP = 'ip link set lo up && ip address add 127.0.0.2/8 dev lo && exec "$@"'
@@ -67,3 +68,14 @@ def linked_nodes():
             node.ip("address", "add", f"{node.address}/24", "dev", "link0")
             node.ip("link", "set", "link0", "up")
         yield first, second
+
+
+def write_ssh_stand_in(path, nodes):
+    """Like ssh, it runs the command on the node without the caller's environment."""
+    kept = f'PATH="$PATH" XDG_CACHE_HOME={CACHE.parent} TEST_PROCESS_TOKEN="$TEST_PROCESS_TOKEN"'
+    cases = "".join(
+        f'{node.host}) shift; exec env -i {kept} {shlex.join(node.boot)} bash -c "$*";; '
+        for node in nodes
+    )
+    path.write_text(f'#!/bin/sh\nwhile [ $# -gt 0 ]; do case "$1" in {cases} esac; shift; done\n')
+    path.chmod(0o755)

@@ -5,11 +5,11 @@ import re
 import shlex
 import subprocess
 import tempfile
-import time
 
 import pytracer
 from support.networks import on_loopback_only
-from support.processes import JOBS, PYTRACER, run, started, wait_until
+from support.processes import JOBS, PYTRACER, run, started
+from support.reports import report_when
 
 STACK_JOBS = JOBS / "stacks"
 PATIENCE = 600
@@ -76,22 +76,7 @@ def running(command, env=None, **options):
 
 
 def await_report(job, directory, accept):
-    """The first report on the running job that `accept` takes, or the last one if the job ends."""
-    latest = None
-
-    def look():
-        nonlocal latest
-        time.sleep(2)
-        has_ended = job.poll() is not None
-        with contextlib.suppress(pytracer.PytracerError):
-            latest = pytracer.analyze(directory)
-        return has_ended or (latest and accept(latest))
-
-    try:
-        wait_until(look, "the verdict", PATIENCE)
-    finally:
-        print(latest)
-    return latest
+    return report_when(directory, accept, PATIENCE, job)
 
 
 def await_step(job, directory, step):

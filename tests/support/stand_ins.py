@@ -4,14 +4,11 @@ import contextlib
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-import pytracer
-from pytracer.errors import PytracerError
 from pytracer.installation import library_path
 from support.environments import cached
-from support.processes import JOBS, PATIENCE, descendants, started, wait_until
+from support.processes import JOBS, PATIENCE, descendants, started
 
 DOUBLES = Path(__file__).parent.parent / "doubles"
 FILE_NAMES = {
@@ -112,21 +109,3 @@ def run_library_ranks(command, traces, status=0, **options):
     assert job.returncode == status, output
     assert not descendants(job)
     return output
-
-
-def report_when(traces, condition, timeout=60):
-    """Analyses a running job until `condition(report)` holds."""
-    last = [None]
-
-    def look():
-        with contextlib.suppress(PytracerError):
-            time.sleep(0.2)  # each look costs CPU that the job needs
-            last[0] = pytracer.analyze(traces)
-            return condition(last[0])
-
-    try:
-        wait_until(look, timeout=timeout, what="the verdict")
-    except AssertionError:
-        raise AssertionError(f"the verdict stayed:\n{last[0]}") from None
-    assert not any(finding.internal_error for finding in last[0].findings), last[0]
-    return last[0]
