@@ -10,7 +10,7 @@
 namespace pytracer {
 namespace {
 
-constexpr uint64_t kSmallestRead = 8192;
+constexpr uint64_t kSmallestRead = 2048;  // holds the description of one batch
 constexpr uint32_t kContinuation = 0xffffffff;
 constexpr size_t kMostColumns = 256;
 

@@ -43,14 +43,18 @@ class Aligner:
         marks = signatures(calls)
         well = (progress.done_ns > 0) & (calls["error"] == 0)
         is_collective = calls["op"] <= Op.COALESCED.value
+        has_messages = (progress.rows & ~is_collective).any()
+        has_exchanges = (calls["op"] == Op.ALL_TO_ALL.value).any()
         for id_, rows in _rows_by_group(calls["group"], progress.rows):
             if group := groups.get(id_):
                 member = group.members[rank]
                 member.issued_ns = int(calls["issued_ns"][rows[-1]])
-                kinds = is_collective[rows]
-                self._add_collectives(group, member, calls, rows[kinds], marks, well)
-                if not kinds.all():
+                if has_messages and not (kinds := is_collective[rows]).all():
                     self._messages.add(group, member, calls, rows[~kinds])
+                    rows = rows[kinds]
+                rows = self._add_collectives(group, member, calls, rows, marks, well)
+                if has_exchanges and group.group.aligned and _has_exact_splits(group, member):
+                    self._add_exchanges(group, member, calls, rows)
         state.waits = progress.waits(groups)
         self.pace.add(rank, process, calls, groups)
         _apply_stated_positions(state, groups)
@@ -79,27 +83,28 @@ class Aligner:
         rows: Column,
         marks: Column,
         well: Column,
-    ) -> None:
-        seqs = calls["seq"][rows]
-        steps = np.diff(seqs)
-        if len(rows) and (seqs[0] <= 0 or (steps <= 0).any()):  # two threads, or a log
+    ) -> Column:
+        """Returns the rows that count: one for each position, in order."""
+        seqs = calls["seq"].take(rows)
+        if len(rows) and (seqs[0] <= 0 or (seqs[1:] <= seqs[:-1]).any()):  # two threads, or a log
             seqs, first = np.unique(seqs, return_index=True)
             rows, seqs = rows[first][seqs > 0], seqs[seqs > 0]
-            steps = np.diff(seqs)
         if not len(rows):
-            return
-        gaps = np.flatnonzero(steps > 1)
-        firsts, lasts = [seqs[0], *seqs[gaps + 1]], [*seqs[gaps], seqs[-1]]
-        member.spans = tuple(zip(map(int, firsts), map(int, lasts), strict=True))
+            return rows
+        member.spans = _spans(seqs)
         member.issued = int(seqs[-1])
-        member.finished = int(seqs[well[rows]].max(initial=0))
-        if not group.group.aligned:
-            return
-        member.clashes = self._ledgers[group].compare(seqs, marks[rows])
-        if self._digests is not None and member.process.header.origin == "trace":
-            _compare_digests(self._digests[group], member, seqs, marks[rows])
+        finished = well.take(rows).nonzero()[0]
+        member.finished = int(seqs[finished[-1]]) if len(finished) else 0
+        if group.group.aligned:
+            marks = marks.take(rows)
+            member.clashes = self._ledgers[group].compare(seqs, marks)
+            if self._digests is not None and member.process.header.origin == "trace":
+                _compare_digests(self._digests[group], member, seqs, marks)
+        return rows
+
+    def _add_exchanges(self, group: GroupState, member: Member, calls: Calls, rows: Column) -> None:
         exchanges = rows[calls["op"][rows] == Op.ALL_TO_ALL.value]
-        if len(exchanges) and _has_exact_splits(group, member):
+        if len(exchanges):
             own = calls.take(exchanges[calls["count_in"][exchanges] >= 0])
             balance = exchange_balance(own, member.index or 0, group.group.size)
             self._balances[group].add(own["seq"], balance)
@@ -109,6 +114,15 @@ class Aligner:
         balance = self._balances.pop(group, None)
         if balance and balance.members == group.group.size:
             group.unbalanced_at = balance.first_unbalanced()
+
+
+def _spans(seqs: Column) -> tuple[tuple[int, int], ...]:
+    """The first and last of each unbroken run of ascending positions."""
+    first, last = int(seqs[0]), int(seqs[-1])
+    if last - first == len(seqs) - 1:
+        return ((first, last),)
+    gaps = np.flatnonzero(np.diff(seqs) > 1)
+    return tuple(zip([first, *seqs[gaps + 1].tolist()], [*seqs[gaps].tolist(), last], strict=True))
 
 
 def _compare_digests(ledger: Ledger, member: Member, seqs: Column, marks: Column) -> None:
@@ -127,13 +141,13 @@ def _has_exact_splits(group: GroupState, member: Member) -> bool:
 
 
 def _rows_by_group(groups: Column, wanted: Column) -> list[tuple[int, Column]]:
-    rows = np.flatnonzero(wanted)
+    rows = wanted.nonzero()[0]
     if not len(rows):
         return []
-    ids = groups[rows]
+    ids = groups.take(rows)
     first, last = int(ids.min()), int(ids.max())
     if last - first < _FEW_GROUPS:
-        found = ((id_, rows[ids == id_]) for id_ in range(first, last + 1))
+        found = ((id_, (wanted & (groups == id_)).nonzero()[0]) for id_ in range(first, last + 1))
         return [(id_, own) for id_, own in found if len(own)]
     order = np.argsort(ids, kind="stable")
     bounds = [0, *(np.flatnonzero(np.diff(ids[order])) + 1).tolist(), len(rows)]

@@ -89,7 +89,7 @@ def _stated_device(task: Task) -> str:
     if device := task.facts.get("device"):
         return str(device)
     for event in reversed([e for source in task.sources for e in source.events]):
-        if event.name in ("group", "phase", "comm_init") and "device" in event.json:
+        if event.name in ("group", "phase", "comm_init") and event.may_have("device"):
             kind, index = _KIND_BY_LAYER.get(event.data.get("layer", "")), event.data.get("device")
             if kind and isinstance(index, int) and index >= 0:
                 return _physical(task, kind, index)

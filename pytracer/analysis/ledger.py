@@ -19,8 +19,8 @@ class Ledger:
     def compare(self, positions: Column, signatures: Column) -> dict[int, int]:
         """Adds a member's sorted history. Returns its first signatures that differ, by position."""
         shared = min(len(positions), len(self._positions))
-        if np.array_equal(positions[:shared], self._positions[:shared]):
-            clashes = np.flatnonzero(signatures[:shared] != self._signatures[:shared])
+        if (positions[:shared] == self._positions[:shared]).all():
+            clashes = (signatures[:shared] != self._signatures[:shared]).nonzero()[0]
             if len(positions) > shared:
                 self._positions = positions.copy()
                 self._signatures = np.concatenate([self._signatures, signatures[shared:]])
@@ -31,6 +31,8 @@ class Ledger:
             clashes = np.flatnonzero(known & (self._signatures[nearest] != signatures))
             self._positions = np.insert(self._positions, at[~known], positions[~known])
             self._signatures = np.insert(self._signatures, at[~known], signatures[~known])
+        if not len(clashes):
+            return {}
         clashes = clashes[:_CLASHES_KEPT]
         return dict(zip(positions[clashes].tolist(), signatures[clashes].tolist(), strict=True))
 

@@ -63,18 +63,18 @@ class Pace:
         if process.header.origin != "trace":
             return
         times = timings_of(calls)
-        ids, seqs = calls["group"][times.rows], calls["seq"][times.rows]
-        meets = is_meeting(calls)[times.rows]
+        ids, seqs = calls["group"].take(times.rows), calls["seq"].take(times.rows)
+        meets = is_meeting(calls).take(times.rows)
         for id_, group in groups.items():
             if group.size < 2 or not group.group.aligned:
                 continue
-            own = np.flatnonzero(meets & (ids == id_))
+            own = (meets & (ids == id_)).nonzero()[0]
             if len(own):
                 if group not in self.groups:
                     budget = _SAMPLES_IN_ALL // max(process.world_size, group.size)
                     self.groups[group] = _choose(seqs[own], times.released_ns[own], budget)
                 pace = self.groups[group]
-                pace.samples[rank] = _sample(times, own, seqs[own], pace.positions)
+                pace.samples[rank] = _sample(times, own, seqs.take(own), pace.positions)
 
 
 def is_meeting(calls: Calls) -> Column:
@@ -99,7 +99,7 @@ def timings_of(calls: Calls) -> Timings:
     well = (calls["op"] <= Op.RECV.value) & (calls["parent"] == 0) & (calls["error"] == 0)
     rows = np.flatnonzero(well & (began > 0) & (ended >= began))
     if len(rows) < len(began):
-        began, blocked, ended = began[rows], blocked[rows], ended[rows]
+        began, blocked, ended = began.take(rows), blocked.take(rows), ended.take(rows)
     released = np.maximum(ended, blocked)
     return Timings(rows, began, ended, released, _time_between(blocked, released))
 
@@ -130,7 +130,7 @@ def _choose(seqs: Column, ends: Column, budget: int) -> GroupPace:
 
 
 def _sample(times: Timings, own: Column, seqs: Column, positions: Column) -> Sample:
-    at = np.minimum(np.searchsorted(seqs, positions), len(seqs) - 1)
+    at = np.minimum(seqs.searchsorted(positions), len(seqs) - 1)
     now, before = own[at], own[np.maximum(at - 1, 0)]
     worked = times.worked_ns[now] - times.worked_ns[before]
     waited = times.released_ns[now] - times.released_ns[before] - worked

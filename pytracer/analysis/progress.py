@@ -83,13 +83,13 @@ class Progress:
         return classify(self._state.process.error_text(call_id))
 
     def _measure(self) -> None:
-        state, issued = self._state, self._calls["issued_ns"][self.rows]
-        done = self.done_ns[self.rows]
+        state, rows = self._state, self.rows.nonzero()[0]
+        issued, done = self._calls["issued_ns"].take(rows), self.done_ns.take(rows)
         state.calls = len(issued)
         if not state.calls:
             return
         state.active_ns = int(max(issued.max(), done.max()))
-        state.completion_unknown = not done[-1] and not self._watched[self.rows][-1]
+        state.completion_unknown = not done[-1] and not self._watched[rows[-1]]
         # Without a recorded end, the time to the next call is the most that a wait can have been.
         lasted = np.where(done[:-1] > 0, done[:-1], issued[1:]) - issued[:-1]
         if len(lasted) >= _RECURRING:
@@ -106,7 +106,7 @@ class Progress:
         pending = np.flatnonzero((open_ & (self._watched | inside)) | (self.failed & self.rows))
         held = pending[inside[pending] | (calls["wait_began_ns"][pending] > 0)]
         kept = (pending[:_MOST_WAITS], held[-_MOST_WAITS:], self._oldest_of_each_queue(pending))
-        chosen = np.unique(np.concatenate(kept)).tolist()
+        chosen = sorted({row for rows in kept for row in rows.tolist()})
         found = ((row, groups.get(int(calls["group"][row]))) for row in chosen)
         return [self._wait(row, group, bool(inside[row])) for row, group in found if group]
 
@@ -155,10 +155,12 @@ class Progress:
 
     def _thread_went_on(self, call: Call) -> bool:
         own = self.rows & (self._calls["thread"] == call.thread)
-        return bool((self._calls["issued_ns"][own] > max(call.issued_ns, call.wait_began_ns)).any())
+        later = self._calls["issued_ns"] > max(call.issued_ns, call.wait_began_ns)
+        return bool((own & later).any())
 
     def _backward_waits(self, row: int, call: Call) -> bool:
         """DDP blocks on its futures at the end of backward(), without calling wait."""
+        if not call.has(Flag.IN_BACKWARD) or self._state.left_cleanly:
+            return False
         later = self._calls["flags"][row:][self.rows[row:]]
-        still_inside = bool((later & Flag.IN_BACKWARD.value).all()) and not self._state.left_cleanly
-        return call.has(Flag.IN_BACKWARD) and still_inside
+        return bool((later & Flag.IN_BACKWARD.value).all())

@@ -8,6 +8,7 @@ import os
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _KEPT_BYTES = 32 << 20
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
+_YOUNG_COLLECTIONS_PER_OLD = 100
 
 
 def prepare() -> None:
@@ -17,8 +18,15 @@ def prepare() -> None:
 
     progress_bars.enable()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's idle threads spin at import
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, _YOUNG_COLLECTIONS_PER_OLD)
     # glibc would hand each rank's buffers back to the kernel, and fault them in for the next.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES)
         mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+
+
+def leave_to_exit(result: object) -> None:
+    """Keeps it from ever being freed, which for a large job takes over a second."""
+    cycle: list[object] = [result]
+    cycle.append(cycle)
+    gc.freeze()

@@ -53,6 +53,10 @@ class Event:
     def json(self) -> str:
         return self._data if isinstance(self._data, str) else json.dumps(self._data)
 
+    def may_have(self, key: str) -> bool:
+        """Answers without parsing the data."""
+        return key in self._data
+
     def __repr__(self) -> str:
         return f"Event({self.name!r}, {self.time_ns}, {self.json})"
 

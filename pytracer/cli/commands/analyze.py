@@ -39,4 +39,5 @@ def execute(args: argparse.Namespace) -> int:
         from pytracer.report.page.document import write_page
 
         write_page(diagnosis, args.html, args.paths)
+    batch_work.leave_to_exit(diagnosis)
     return report.exit_code
