@@ -1,6 +1,7 @@
 import fcntl
 import importlib.util
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,12 @@ import pytest
 from pytracer.capture.hook_cache import hook_path
 from pytracer.collector.hook_build import HookBuild
 from support.ranks import rank_launcher
+
+
+def pytest_configure():
+    # A suite started in the background ignores SIGINT, and so would every job that it starts.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
