@@ -45,7 +45,7 @@ def test_the_main_job_is_diagnosed(source, native_hook, tmp_path):
     # Lent only now, so that nothing beside torch can have stood in for a dependency.
     beside_torch = Path(importlib.util.find_spec("torch").origin).parent.parent
     (site_packages(prefix) / "torch.pth").write_text(str(beside_torch))
-    job = torchrun(python, JOBS / "faults/other_dtype.py", 2, ranks=3)
+    job = torchrun(python, JOBS / "other_dtype_to_the_end.py", 2, ranks=3)
     command = on_loopback_only([pytracer, "run", "--", *job])
     done = run(command, {"PYTHONPATH": JOBS}, PATIENCE, cwd=tmp_path)
     analysis = run([pytracer, "analyze", "traces", "--json", "--html", "page.html"], cwd=tmp_path)

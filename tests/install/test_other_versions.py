@@ -63,7 +63,7 @@ def test_old_torch_on_python_3_10(version, tmp_path):
 def test_a_job_in_another_environment_with_another_python(tmp_path):
     prefix = old_torch("2.3.1")
     check(prefix / "bin/python", "-m", "pip", "uninstall", "--yes", "pytracer")
-    job = torchrun(prefix / "bin/python", JOBS / "faults/other_dtype.py", 2, ranks=3)
+    job = torchrun(prefix / "bin/python", JOBS / "other_dtype_to_the_end.py", 2, ranks=3)
 
     command = on_loopback_only([*PYTRACER, "run", "--", *job])
     done = run(command, {"PYTHONPATH": JOBS}, PATIENCE, cwd=tmp_path)
