@@ -10,6 +10,13 @@
 
 enum { kThreads = 8, kRounds = 10, kCalls = 50, kForks = 5 };
 
+// A sanitizer's own locks hang a child that is forked while another thread holds one.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+enum { kForksAmongWriters = 0 };
+#else
+enum { kForksAmongWriters = 1 };
+#endif
+
 static void useNccl(const char* name, void* stream, int aborts) {
     ncclUniqueId id = {""};
     void* comm = NULL;
@@ -61,11 +68,10 @@ int main(void) {
     for (intptr_t i = 0; i < kThreads; ++i) {
         CHECK(pthread_create(&threads[i], NULL, work, (void*)i) == 0);
     }
-#ifdef __SANITIZE_ADDRESS__
-    joinAll(
-        threads);  // its allocator hangs in a child that is forked while another thread is in it
-    sleep(1);
-#endif
+    if (!kForksAmongWriters) {
+        joinAll(threads);
+        sleep(1);
+    }
     for (int forks = 0; forks < kForks; ++forks) {
         usleep(20000);
         if (fork() == 0) {
@@ -76,7 +82,5 @@ int main(void) {
         }
     }
     for (int status = 0; wait(&status) > 0;) CHECK(status == 0);
-#ifndef __SANITIZE_ADDRESS__
-    joinAll(threads);
-#endif
+    if (kForksAmongWriters) joinAll(threads);
 }
