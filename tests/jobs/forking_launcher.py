@@ -14,6 +14,7 @@ import torch  # noqa: F401
 ranks, script = sys.argv[1].split(","), sys.argv[2]
 os.environ.setdefault("WORLD_SIZE", str(len(ranks)))
 sys.argv = sys.argv[2:]
+sys.path.insert(0, os.path.dirname(script))
 if os.environ.get("REFUSE_PTRACE"):
     ctypes.CDLL(None).prctl(SET_DUMPABLE := 4, 0, 0, 0, 0)
 gc.freeze()

@@ -58,7 +58,7 @@ def site_packages(prefix):
     return next(Path(prefix).glob("lib/python3.*[0-9]/site-packages"))
 
 
-def with_packages(name, *packages, without_dependencies=()):
+def with_packages(name, *packages, without_dependencies=(), torch=None):
     """The `bin` of an environment that has these on top of the tests' own torch and pytracer."""
 
     def inherit(directory):
@@ -69,12 +69,12 @@ def with_packages(name, *packages, without_dependencies=()):
         check(sys.executable, "-m", "venv", "--without-pip", directory)
         inherit(directory)
         # Without the pin, a package that asks for a newer torch would fetch a CUDA build.
-        pin = check(sys.executable, "-c", _TORCH_PIN).strip()
+        pin = f"torch=={torch}" if torch else check(sys.executable, "-c", _TORCH_PIN).strip()
         pip_install(directory / "bin/python", pin, *packages)
         if without_dependencies:
             pip_install(directory / "bin/python", "--no-deps", *without_dependencies)
 
-    directory = cached(name, (sys.version, packages, without_dependencies), make)
+    directory = cached(name, (sys.version, packages, without_dependencies, torch), make)
     inherit(directory)  # the cache outlives a checkout
     return directory / "bin"
 

@@ -1,5 +1,6 @@
 """NVIDIA's and Huawei's own wheels. They load without a device."""
 
+import os
 import re
 import shutil
 import sys
@@ -23,8 +24,13 @@ def real_nccl(requirement="nvidia-nccl-cu13==2.30.7"):
 
 
 def cuda_torch():
-    """A directory to put first on PYTHONPATH. It takes 5 GB."""
-    return _unpacked("cuda-torch", "torch==2.14.1")
+    """The `bin` of an environment with the CUDA build of torch, and its NCCL. It takes 5 GB."""
+    return with_packages("cuda-torch", torch=os.environ.get("SIMGPU_TORCH", "2.14.1"))
+
+
+def cuda_compiler_headers():
+    """Those that the runtime's own headers include, and that its wheel lacks."""
+    return _unpacked("cuda-crt", "nvidia-cuda-crt==13.0.88", "--no-deps") / "nvidia/cu13/include"
 
 
 def torch_npu(version="2.13.0"):

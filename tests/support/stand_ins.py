@@ -23,8 +23,8 @@ TIMED = {"PYTRACER_DEVICE_TIMING": 1}
 DRIVERS = {"nccl": "cuda", "hccl": "acl"}
 
 
-def _contents(directory):
-    return [path.read_bytes() for path in sorted(directory.iterdir())]
+def contents(directory):
+    return [path.read_bytes() for path in sorted(directory.iterdir()) if path.is_file()]
 
 
 def compile_(*arguments, compiler="g++"):
@@ -53,7 +53,7 @@ def stand_ins(*flags):
         for name in ("cuda", "acl", "nccl", "hccl"):
             build_library(name, directory, *flags)
 
-    return cached("stand-ins", (_contents(DOUBLES), flags), make)
+    return cached("stand-ins", (contents(DOUBLES), flags), make)
 
 
 def c_program(name, output, *flags, linked_to=None):

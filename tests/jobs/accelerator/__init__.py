@@ -1,0 +1,1 @@
+"""Scenarios for real torch on an accelerator, simulated or not."""
