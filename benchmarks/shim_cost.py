@@ -17,6 +17,7 @@ TURNS, CALLS = 3, 100 * 2000  # as in call_cost.c
 def nanoseconds(program, library, preload):
     with tempfile.TemporaryDirectory() as scratch:
         settings = {"STAND_IN_INSTANT": 1, "PYTRACER_PYTHON": sys.executable, "LD_PRELOAD": preload}
+        settings["PYTRACER_DEVICE_TIMING"] = 0  # nccl_cost has the marks
         result = run([program, library], {**stand_in_environment(scratch), **settings}, cwd=scratch)
         assert result.returncode == 0, result.stderr
         if preload:  # a tracer that had stopped would look cheap

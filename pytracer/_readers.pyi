@@ -43,6 +43,9 @@ class Ring:
     @property
     def written(self) -> int: ...
     @property
+    def polled_ns(self) -> int:
+        """When the process's last whole poll of its device marks began, or 0."""
+    @property
     def saved_journal_bytes(self) -> int: ...
     @property
     def last_seen_ns(self) -> int:

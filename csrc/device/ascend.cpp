@@ -1,15 +1,17 @@
-// Marks are ACL events. An event has no clock of its own: a pair gives a duration, and the time
+// Marks are ACL events. A timed one has no clock of its own: a pair gives a duration, and the time
 // at which the first was reached is known only to within one poll.
 #include <new>
 
 #include "device/driver.h"
+#include "device/event_pool.h"
 #include "device/found_library.h"
-#include "device/timing.h"
+#include "device/marks.h"
 
 namespace pytracer {
 namespace {
 
-// Not ACL_EVENT_SYNC: those come from a small pool, and recording one can block.
+// Never ACL_EVENT_SYNC: those are few, and recording one can block.
+constexpr uint32_t kStreamProgress = 0x2;
 constexpr uint32_t kTimeLine = 0x8;
 constexpr int kComplete = 1;
 constexpr int kRelaxedCapture = 2;
@@ -19,6 +21,8 @@ struct Api {
     int (*getContext)(void** context);
     int (*setContext)(void* context);
     int (*getDevice)(int32_t* device);
+    int (*getPhysicalDevice)(int32_t device, int32_t* physical);
+    int (*createReusableEvent)(void** event, uint32_t flags);
     int (*createEvent)(void** event, uint32_t flags);
     int (*recordEvent)(void* event, void* stream);
     int (*queryEvent)(void* event, int* status);
@@ -32,8 +36,9 @@ struct Api {
         resolve(library, "aclrtGetCurrentContext", getContext);
         resolve(library, "aclrtSetCurrentContext", setContext);
         resolve(library, "aclrtGetDevice", getDevice);
-        resolve(library, "aclrtCreateEventExWithFlag", createEvent);
-        if (!createEvent) resolve(library, "aclrtCreateEventWithFlag", createEvent);
+        resolve(library, "aclrtGetPhyDevIdByUserDevId", getPhysicalDevice);
+        resolve(library, "aclrtCreateEventExWithFlag", createReusableEvent);
+        resolve(library, "aclrtCreateEventWithFlag", createEvent);
         resolve(library, "aclrtRecordEvent", recordEvent);
         resolve(library, "aclrtQueryEventStatus", queryEvent);
         resolve(library, "aclrtEventElapsedTime", elapsedTime);
@@ -42,9 +47,11 @@ struct Api {
         resolve(library, "aclmdlRICaptureThreadExchangeMode", exchangeCaptureMode);
     }
 
-    bool canTime() const {
-        return getContext && setContext && createEvent && recordEvent && queryEvent &&
-               elapsedTime && destroyEvent;
+    // Making and destroying two events for every call is too dear for a default.
+    bool canMark(bool timed) const {
+        const bool creates = createReusableEvent || (timed && createEvent);
+        return creates && getContext && setContext && recordEvent && queryEvent && elapsedTime &&
+               destroyEvent;
     }
 };
 
@@ -54,10 +61,6 @@ const Api* api() {
     return __atomic_load_n(&g_api, __ATOMIC_ACQUIRE);
 }
 
-void* eventOf(StreamMark mark) {
-    return reinterpret_cast<void*>(mark);
-}
-
 bool load() {
     return findLibrary("libascendcl.so", g_api);
 }
@@ -65,6 +68,15 @@ bool load() {
 int32_t currentDevice() {
     int32_t device = -1;
     return api()->getDevice && api()->getDevice(&device) == 0 ? device : -1;
+}
+
+// A container numbers its devices from 0, whatever the variable says.
+void describeCard(int32_t device, Text& json) {
+    describeVisibleDevices("ASCEND_RT_VISIBLE_DEVICES", json);
+    int32_t physical = -1;
+    if (api() && api()->getPhysicalDevice && api()->getPhysicalDevice(device, &physical) == 0) {
+        json.add(",\"card\":").number(physical);
+    }
 }
 
 Capture capture(void* stream) {
@@ -81,63 +93,73 @@ Capture capture(void* stream) {
     return status == 0 ? Capture::None : Capture::Active;
 }
 
-// A context for each communicator, whose handle is learnt at its first mark.
-DeviceContext* prepare(int32_t) {
-    if (!api()->canTime()) {
-        giveUpTiming("this version of CANN lacks the event functions");
-        return nullptr;
-    }
-    void* memory = malloc(sizeof(DeviceContext));
-    return memory ? new (memory) DeviceContext{&kAscend, nullptr} : nullptr;
-}
+// One for each communicator. It learns its context at its first mark.
+class Events final : public DeviceContext {
+  public:
+    Events(const Api& acl, bool isTimed) : DeviceContext(isTimed, false), d_acl(acl) {}
 
-// HCCL itself needs the stream's context to be current, so it is.
-bool mark(DeviceContext& context, void* stream, StreamMark& made) {
-    if (!context.handle &&
-        !succeeded(api()->getContext(&context.handle), "aclrtGetCurrentContext")) {
-        return false;
+    // HCCL itself needs the stream's context to be current. Any other is HCCL's to complain of.
+    bool mark(void* stream, StreamMark& made) override {
+        void* current = nullptr;
+        if (d_acl.getContext(&current) != 0 || !current) return false;
+        if (!d_handle) d_handle = current;
+        if (d_handle != current) return false;
+        return d_pool.take(made, [&](void** event) { return create(event); }) &&
+               succeeded(d_acl.recordEvent(EventPool::eventOf(made), stream), "aclrtRecordEvent");
     }
-    void* event = nullptr;
-    if (!succeeded(api()->createEvent(&event, kTimeLine), "aclrtCreateEvent")) return false;
-    made = reinterpret_cast<StreamMark>(event);
-    if (succeeded(api()->recordEvent(event, stream), "aclrtRecordEvent")) return true;
-    api()->destroyEvent(event);
-    return false;
-}
 
-// Only the poller reads, so it is the poller's own context and capture mode that change.
-bool enter(const Api& acl, const DeviceContext& context) {
-    static thread_local void* entered;
-    int mode = kRelaxedCapture;
-    if (!entered && acl.exchangeCaptureMode) acl.exchangeCaptureMode(&mode);
-    if (entered == context.handle) return true;
-    entered = context.handle;
-    return succeeded(acl.setContext(context.handle), "aclrtSetCurrentContext");
-}
-
-Progress read(DeviceContext& context, StreamMark mark, StreamMark first, int64_t& deviceNs) {
-    const Api& acl = *api();
-    int status = 0;
-    if (!enter(acl, context) ||
-        !succeeded(acl.queryEvent(eventOf(mark), &status), "aclrtQueryEventStatus")) {
-        return Progress::Lost;
+    Progress read(StreamMark mark, StreamMark first, int64_t& deviceNs) override {
+        void* event = EventPool::eventOf(mark);
+        int status = 0;
+        if (!enter() || !succeeded(d_acl.queryEvent(event, &status), "aclrtQueryEventStatus")) {
+            return Progress::Lost;
+        }
+        if (status != kComplete) return Progress::Pending;
+        float milliseconds = 0;
+        if (timed && mark != first &&
+            !succeeded(d_acl.elapsedTime(&milliseconds, EventPool::eventOf(first), event),
+                       "aclrtEventElapsedTime")) {
+            return Progress::Lost;
+        }
+        deviceNs = static_cast<int64_t>(milliseconds * 1e6);
+        return Progress::Reached;
     }
-    if (status != kComplete) return Progress::Pending;
-    float milliseconds = 0;
-    if (mark != first && !succeeded(acl.elapsedTime(&milliseconds, eventOf(first), eventOf(mark)),
-                                    "aclrtEventElapsedTime")) {
-        return Progress::Lost;
-    }
-    deviceNs = static_cast<int64_t>(milliseconds * 1e6);
-    return Progress::Reached;
-}
 
-void release(DeviceContext&, StreamMark mark) {
-    api()->destroyEvent(eventOf(mark));
+    void release(StreamMark mark) override {
+        if (d_acl.createReusableEvent) return d_pool.giveBack(mark);
+        EventPool::destroy(mark, d_acl.destroyEvent);
+    }
+
+    void destroySpareMarks() override { d_pool.destroySpare(d_acl.destroyEvent); }
+
+  private:
+    bool create(void** event) const {
+        const auto make = d_acl.createReusableEvent ? d_acl.createReusableEvent : d_acl.createEvent;
+        return succeeded(make(event, timed ? kTimeLine : kStreamProgress), "aclrtCreateEvent");
+    }
+
+    // Only the poller reads, so it is the poller's own context and capture mode that change.
+    bool enter() const {
+        static thread_local const Events* entered;
+        int mode = kRelaxedCapture;
+        if (!entered && d_acl.exchangeCaptureMode) d_acl.exchangeCaptureMode(&mode);
+        if (entered == this) return true;
+        entered = this;
+        return succeeded(d_acl.setContext(d_handle), "aclrtSetCurrentContext");
+    }
+
+    const Api& d_acl;
+    void* d_handle = nullptr;
+    EventPool d_pool;
+};
+
+DeviceContext* prepare(int32_t, bool timed) {
+    void* memory = api()->canMark(timed) ? malloc(sizeof(Events)) : nullptr;
+    return memory ? new (memory) Events(*api(), timed) : nullptr;
 }
 
 }  // namespace
 
-const Driver kAscend = {false, load, currentDevice, capture, prepare, mark, read, release};
+const Driver kAscend = {load, currentDevice, describeCard, capture, prepare};
 
 }  // namespace pytracer

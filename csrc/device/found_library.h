@@ -5,6 +5,8 @@
 
 #include <cstdlib>
 
+#include "recorder/settings.h"
+
 namespace pytracer {
 
 template <typename Function>
@@ -28,6 +30,13 @@ bool findLibrary(const char* name, const Api*& published) {
     }
     dlerror();
     return api != nullptr;
+}
+
+// As it is now: Ray sets it inside a worker that has long been running.
+inline void describeVisibleDevices(const char* variable, Text& json) {
+    constexpr size_t kLongest = 700;  // sixteen UUIDs
+    const char* visible = environmentValue(variable);
+    if (visible) json.add(",\"visible\":").quoted(visible, kLongest);
 }
 
 }  // namespace pytracer

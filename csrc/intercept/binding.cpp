@@ -5,6 +5,7 @@
 #include <cstring>
 #include <initializer_list>
 
+#include "intercept/graphs.h"
 #include "intercept/loaded_object.h"
 #include "intercept/lookup.h"
 #include "intercept/torch_calls.h"
@@ -61,6 +62,7 @@ Definitions definitionsOf(const char* name, const void* sought = nullptr) {
 }
 
 void warnUntraced(const char* name, const char* why) {
+    if (graphEntryPointNamed(name)) return;  // in any program that uses a GPU, distributed or not
     StackText<256> text;
     pytracer_warn(text.add("some calls of ").add(name).add(" are not traced: ").add(why).str());
 }
@@ -85,7 +87,7 @@ void bindObject(const LoadedObject& object) {
     const bool provides = isProvider(object);
     object.forEachImport([&](const Import& import) {
         if (const EntryPoint* entry = entryPointNamed(import.name)) {
-            if (!provides) bindImport(object, import, *entry);
+            if (!provides && !object.definition(import.name)) bindImport(object, import, *entry);
         } else if (import.name[0] == 'd' && strcmp(import.name, "dlsym") == 0) {
             void* current = __atomic_load_n(import.slot, __ATOMIC_RELAXED);
             const bool lazy = import.isCall && object.contains(current);
@@ -170,7 +172,7 @@ const EntryPoint* entryPointNamed(const char* name) {
             if (strcmp(name, library->entryPoints[i].name) == 0) return &library->entryPoints[i];
         }
     }
-    return nullptr;
+    return graphEntryPointNamed(name);
 }
 
 void bindNewObjects() {

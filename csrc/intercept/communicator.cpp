@@ -54,6 +54,28 @@ bool ask(Real sibling, const char* query, void* handle, void* answer) {
     return address && Real{address}(handle, answer) == 0;
 }
 
+void writeGroupEvent(const Communicator& communicator, int32_t id, const char* description) {
+    const char* layer = communicator.library->name;
+    StackText<8192> json;
+    json.add("{\"id\":").number(id);
+    json.add(",\"key\":\"").add(layer).put(':').hex(communicator.key);
+    // The analyser allows a process one place in a group.
+    if (communicator.sibling) json.put('/').number(communicator.index);
+    if (id == communicator.replays) json.add("/replays");
+    json.add("\",\"name\":\"").hex(communicator.key >> 32 | 1u << 31);
+    json.add("\",\"description\":").quoted(description, kLongestName);
+    json.add(",\"layer\":").quoted(layer).add(",\"backend\":").quoted(layer);
+    json.add(",\"size\":").number(communicator.size);
+    if (communicator.index >= 0) json.add(",\"index\":").number(communicator.index);
+    if (communicator.device >= 0) {
+        json.add(",\"device\":").number(communicator.device);
+        communicator.library->driver->describeCard(communicator.device, json);
+    }
+    if (!communicator.aligned) json.add(",\"aligned\":false");
+    if (communicator.partial) json.add(",\"partial\":true");
+    pytracer_event("group", json.put('}').str());
+}
+
 }  // namespace
 
 Communicator* newCommunicator(const Library& library, uint64_t key) {
@@ -64,21 +86,13 @@ Communicator* newCommunicator(const Library& library, uint64_t key) {
 
 void describe(const Communicator& communicator, const char* librarysName) {
     claimRank(communicator.key, communicator.index, communicator.size);
-    const char* layer = communicator.library->name;
-    StackText<6 * kLongestName + 384> json;
-    json.add("{\"id\":").number(communicator.group);
-    json.add(",\"key\":\"").add(layer).put(':').hex(communicator.key);
-    // The analyser allows a process one place in a group.
-    if (communicator.sibling) json.put('/').number(communicator.index);
-    json.add("\",\"name\":\"").hex(communicator.key >> 32 | 1u << 31);
-    json.add("\",\"description\":").quoted(librarysName, kLongestName);
-    json.add(",\"layer\":").quoted(layer).add(",\"backend\":").quoted(layer);
-    json.add(",\"size\":").number(communicator.size);
-    if (communicator.index >= 0) json.add(",\"index\":").number(communicator.index);
-    if (communicator.device >= 0) json.add(",\"device\":").number(communicator.device);
-    if (!communicator.aligned) json.add(",\"aligned\":false");
-    if (communicator.partial) json.add(",\"partial\":true");
-    pytracer_event("group", json.put('}').str());
+    writeGroupEvent(communicator, communicator.group, librarysName);
+}
+
+void describeReplays(Communicator& communicator) {
+    if (communicator.replays != kNoGroup) return;
+    communicator.replays = pytracer_new_group();
+    writeGroupEvent(communicator, communicator.replays, "graph replays");
 }
 
 bool identify(Communicator& communicator, Real sibling, void* handle) {

@@ -22,7 +22,10 @@ struct Communicator {
     bool sibling = false;  // not the first of its members in this process
     bool ready = false;
     bool brokenDown = false;
-    DeviceContext* context = nullptr;  // null without device timing
+    int32_t replays = kNoGroup;        // the group of the graph launches that hold its collectives
+    DeviceContext* context = nullptr;  // null without device marks
+    int64_t abortNs = 0;               // when the job began to abort it
+    bool marksEnded = false;           // its streams have run on since
     Span* awaitingLaunch = nullptr;    // a non-blocking call that still lacks its end mark
     int32_t launchingThread = 0;
 };
@@ -32,6 +35,9 @@ Communicator* newCommunicator(const Library& library, uint64_t key);
 
 // Writes its "group" event, and the process's rank if need be.
 void describe(const Communicator& communicator, const char* librarysName = "");
+
+// Makes the group of its replays, the first time.
+void describeReplays(Communicator& communicator);
 
 // Asks the library what the set-up's arguments did not say, and describes it. False if its size and
 // place stay unknown.

@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <new>
 
-#include "device/timing.h"
+#include "device/marks.h"
 #include "intercept/lock.h"
 #include "intercept/operation.h"
 #include "intercept/rank.h"
@@ -176,8 +176,11 @@ int endSetUp(SetUp* setUp, int result) {
     Communicator& made = *setUp->made;
     if (!made.library->isFailure(result)) {
         // A child is on its parent's device, whichever is current.
-        made.context = setUp->parent ? setUp->parent->context
-                                     : prepareTiming(*made.library->driver, setUp->device);
+        const Communicator* parent = setUp->parent;
+        if (setUp->out) {
+            beginMarks(made, parent ? parent->context
+                                    : prepareMarks(*made.library->driver, setUp->device));
+        }
         takeHandle(*setUp);
         if (deferToGroupEnd(setUp)) return result;
     }
@@ -258,10 +261,10 @@ TearDown::TearDown(const Library& library, void* handle, Ending ending)
 
 int TearDown::end(int result) {
     if (!d_communicator) return result;
-    collectLastDeviceTimes(*d_communicator);
     if (d_library.isFailure(result)) {
         pytracer_fail(d_call, result, d_library.errorText(result));
     } else if (d_ending == Ending::Destroy || d_ending == Ending::Abort) {
+        endMarks(*d_communicator, d_ending == Ending::Abort);
         forget(d_handle, d_communicator);
     }
     pytracer_mark(d_call, Mark::Returned, 0);

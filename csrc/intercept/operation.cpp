@@ -2,7 +2,8 @@
 
 #include <cstdlib>
 
-#include "device/timing.h"
+#include "device/marks.h"
+#include "intercept/graphs.h"
 #include "intercept/life_cycle.h"
 #include "intercept/torch_calls.h"
 #include "recorder/text.h"
@@ -18,7 +19,7 @@ struct Deferred {
     int32_t peer;
     Op op;
     bool holdsPosition;
-    bool timeable;
+    bool markable;
 };
 
 namespace {
@@ -68,7 +69,7 @@ void settle(const Library& library, const Deferred& call, int result) {
 }
 
 bool onSameStream(const Deferred& a, const Deferred& b) {
-    return a.timeable && b.timeable && a.stream == b.stream &&
+    return a.markable && b.markable && a.stream == b.stream &&
            a.communicator->context == b.communicator->context;
 }
 
@@ -112,10 +113,11 @@ void Operation::begin(const Call& call, bool holdsPosition) {
     d_id = pytracer_begin(&d_call);
     if (cause) *pytracer_enclosing_call() = 0;
 
+    if (capture == Capture::Active && call.op < Op::Send) noteCaptured(*d_communicator);
     d_holdsPosition = holdsPosition;
     if (!holdsPosition) pytracer_reject(d_id, &d_call);
-    d_timeable = d_id && capture == Capture::None && d_communicator->context;
-    if (!d_timeable) return;
+    d_markable = d_id && capture == Capture::None && d_communicator->context;
+    if (!d_markable) return;
     noteLaunched(*d_communicator, false);
     if (grouped) return;
     d_span = openSpan(*d_communicator->context, d_stream, 1);
@@ -124,7 +126,7 @@ void Operation::begin(const Call& call, bool holdsPosition) {
 
 int Operation::end(int result) {
     const Deferred call{nullptr,     d_id,      d_communicator,  d_stream,  d_span,
-                        d_call.peer, d_call.op, d_holdsPosition, d_timeable};
+                        d_call.peer, d_call.op, d_holdsPosition, d_markable};
     if (d_library.isFailure(result) || !defer(call)) settle(d_library, call, result);
     return result;
 }
@@ -153,12 +155,12 @@ GroupEnd::GroupEnd(const Library& library, bool launches)
 void GroupEnd::markStreams() {
     for (uint32_t i = 0; i < d_count; ++i) {
         const Deferred first = d_calls[i];
-        if (!first.timeable || d_library.driver->capture(first.stream) != Capture::None) continue;
+        if (!first.markable || d_library.driver->capture(first.stream) != Capture::None) continue;
         Span* span = openSpan(*first.communicator->context, first.stream, d_count - i);
         d_calls[i].span = span;
         for (Deferred* call = d_calls + i; call < d_calls + d_count; ++call) {
             if (!onSameStream(first, *call)) continue;
-            call->timeable = false;
+            call->markable = false;
             if (span) addToSpan(*span, call->id, *call->communicator);
         }
     }

@@ -41,7 +41,7 @@ class Operation {
     uint64_t d_id = 0;
     bool d_holdsPosition = true;
     bool d_standsAlone = false;
-    bool d_timeable = false;
+    bool d_markable = false;
     Span* d_span = nullptr;
 };
 

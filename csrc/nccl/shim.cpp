@@ -41,41 +41,45 @@ bool isRejection(int result) {
     return result == kInvalidArgument;
 }
 
+// `config` is the last argument of a collective's Config twin, and nothing otherwise.
+template <typename... Extra>
 int allReduce(Real real, const void* in, void* out, size_t count, DataType type, RedOp op,
-              Comm comm, Stream stream) {
+              Comm comm, Stream stream, Extra... config) {
     Operation operation(kNccl, real, comm, stream);
     operation.begin(Shape{Op::AllReduce, dtypeOf(type), count, reduceOpOf(op)});
-    return operation.end(real(in, out, count, type, op, comm, stream));
+    return operation.end(real(in, out, count, type, op, comm, stream, config...));
 }
 
+template <typename... Extra>
 int reduce(Real real, const void* in, void* out, size_t count, DataType type, RedOp op, int root,
-           Comm comm, Stream stream) {
+           Comm comm, Stream stream, Extra... config) {
     Operation operation(kNccl, real, comm, stream);
     operation.begin(Shape{Op::Reduce, dtypeOf(type), count, reduceOpOf(op), root});
-    return operation.end(real(in, out, count, type, op, root, comm, stream));
+    return operation.end(real(in, out, count, type, op, root, comm, stream, config...));
 }
 
+template <typename... Extra>
 int reduceScatter(Real real, const void* in, void* out, size_t count, DataType type, RedOp op,
-                  Comm comm, Stream stream) {
+                  Comm comm, Stream stream, Extra... config) {
     Operation operation(kNccl, real, comm, stream);
     operation.begin(Shape{Op::ReduceScatter, dtypeOf(type), count, reduceOpOf(op)});
-    return operation.end(real(in, out, count, type, op, comm, stream));
+    return operation.end(real(in, out, count, type, op, comm, stream, config...));
 }
 
-template <Op Kind>
+template <Op Kind, typename... Extra>
 int rooted(Real real, const void* in, void* out, size_t count, DataType type, int root, Comm comm,
-           Stream stream) {
+           Stream stream, Extra... config) {
     Operation operation(kNccl, real, comm, stream);
     operation.begin(Shape{Kind, dtypeOf(type), count, ReduceOp::None, root});
-    return operation.end(real(in, out, count, type, root, comm, stream));
+    return operation.end(real(in, out, count, type, root, comm, stream, config...));
 }
 
-template <Op Kind>
+template <Op Kind, typename... Extra>
 int exchange(Real real, const void* in, void* out, size_t count, DataType type, Comm comm,
-             Stream stream) {
+             Stream stream, Extra... config) {
     Operation operation(kNccl, real, comm, stream);
     operation.begin(Shape{Kind, dtypeOf(type), count});
-    return operation.end(real(in, out, count, type, comm, stream));
+    return operation.end(real(in, out, count, type, comm, stream, config...));
 }
 
 template <Op Kind>
@@ -195,8 +199,26 @@ int revoke(Real real, Comm comm, int flags) {
     return call.end(real(comm, flags));
 }
 
-#define PYTRACER_ROW(name, trace) {#name, Wrappers<trace>::wrap},
-constexpr EntryPoint kEntryPoints[] = {PYTRACER_NCCL_ENTRY_POINTS(PYTRACER_ROW)};
+// Suspending and resuming hold a barrier of all members, on the host.
+template <typename... Flags>
+int hostBarrier(Real real, Comm comm, Flags... flags) {
+    const Communicator* communicator = communicatorFor(kNccl, real, comm);
+    Call call;
+    call.layer = Layer::Nccl;
+    call.op = Op::Barrier;
+    call.group = communicator ? communicator->group : kNoGroup;
+    const uint64_t id = pytracer_begin(&call);
+    const int result = real(comm, flags...);
+    if (result == 0) pytracer_mark(id, Mark::Done, 0);
+    if (kNccl.isFailure(result)) pytracer_fail(id, result, errorText(result));
+    if (isRejection(result)) pytracer_reject(id, &call);
+    pytracer_mark(id, Mark::Returned, 0);
+    return result;
+}
+
+#define PYTRACER_ROW(name, ...) {#name, Wrappers<__VA_ARGS__>::wrap},
+constexpr EntryPoint kEntryPoints[] = {PYTRACER_NCCL_ENTRY_POINTS(PYTRACER_ROW)
+                                           PYTRACER_NCCL_CONFIG_TWINS(PYTRACER_ROW)};
 
 }  // namespace
 }  // namespace pytracer::nccl

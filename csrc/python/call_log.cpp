@@ -11,7 +11,7 @@ constexpr size_t kLingeringRows = 16384;
 
 bool isUnfinished(const Row& row) {
     if (row.error != 0 || (row.flags & (kCaptured | kRejected))) return false;
-    if (row.flags & kDeviceTimed) return row.deviceEndedNs == 0;
+    if (row.flags & (kDeviceTimed | kDeviceMarked)) return row.deviceEndedNs == 0;
     return row.flags & kWatched ? row.doneNs == 0 : row.returnedNs == 0 && row.doneNs == 0;
 }
 

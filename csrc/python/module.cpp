@@ -94,6 +94,7 @@ class Ring {
     }
 
     uint64_t written() const { return __atomic_load_n(&header().nextTicket, __ATOMIC_RELAXED); }
+    int64_t polledNs() const { return __atomic_load_n(&header().polledNs, __ATOMIC_ACQUIRE); }
     int64_t lastSeenNs() const { return d_log.lastSeenNs(); }
     uint64_t savedJournalBytes() const { return header().savedJournalBytes; }
 
@@ -122,6 +123,7 @@ PYBIND11_MODULE(_readers, module) {
         .def("beat", &Ring::beat)
         .def("warn", &Ring::warn)
         .def_property_readonly("written", &Ring::written)
+        .def_property_readonly("polled_ns", &Ring::polledNs)
         .def_property_readonly("last_seen_ns", &Ring::lastSeenNs)
         .def_property_readonly("saved_journal_bytes", &Ring::savedJournalBytes);
 }

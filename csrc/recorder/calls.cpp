@@ -22,6 +22,7 @@ struct ThreadState {
 
 thread_local ThreadState t_state;
 uint32_t g_errorTexts;
+uint64_t g_lastRoutineCall;
 
 // As whole words: reading a word back from narrower stores stalls the processor.
 void writeMark(RingWriter& ring, uint64_t ticket, const MarkRecord& mark) {
@@ -102,6 +103,7 @@ uint64_t pytracer_begin(const Call* call) {
     }
     ring.write(id, payload);
     if (call->layer == Layer::Torch) {
+        __atomic_store_n(&g_lastRoutineCall, record.seq > 1 ? id : 0, __ATOMIC_RELAXED);
         if (auto listener = __atomic_load_n(&g_torchCallListener, __ATOMIC_ACQUIRE))
             listener(id, *call);
     }
@@ -150,6 +152,11 @@ PYTRACER_API uint64_t pytracer_step() {
     pytracer_set_label(label);
     pytracer_mark(id, Mark::Done, 0);
     return id;
+}
+
+// The id of the latest torch-level call, or 0 if that was the first of its group.
+PYTRACER_API uint64_t pytracer_last_routine_call() {
+    return __atomic_load_n(&g_lastRoutineCall, __ATOMIC_RELAXED);
 }
 
 uint64_t* pytracer_enclosing_call() {

@@ -32,6 +32,7 @@ enum class Op : uint8_t {
     CommDestroy,
     Step,
     Span,
+    GraphLaunch,  // of a graph that holds no collective
 };
 
 enum class Dtype : uint8_t {
@@ -61,13 +62,15 @@ enum class Dtype : uint8_t {
 enum class ReduceOp : uint8_t { None, Sum, Avg, Product, Min, Max, And, Or, Xor, Custom };
 
 enum Flag : uint16_t {
-    kAsync = 1,        // the caller did not ask to block
-    kCoalesced = 2,    // several tensors in one call, or a call inside a library group
-    kInBackward = 4,   // issued during backward(), which waits for it before it returns
-    kCaptured = 8,     // issued during graph capture, so it did not run
-    kWatched = 16,     // its end is recorded, so no end means not finished
-    kRejected = 32,    // refused before any peer could see it; holds no position
-    kDeviceTimed = 64  // device marks were queued around it
+    kAsync = 1,           // the caller did not ask to block
+    kCoalesced = 2,       // several tensors in one call, or a call inside a library group
+    kInBackward = 4,      // issued during backward(), which waits for it before it returns
+    kCaptured = 8,        // issued during graph capture, so it did not run
+    kWatched = 16,        // its end is recorded, so no end means not finished
+    kRejected = 32,       // refused before any peer could see it; holds no position
+    kDeviceTimed = 64,    // timed device marks were queued around it
+    kDeviceMarked = 128,  // untimed ones were, so its device times are those of a later poll
+    kReplay = 256,        // the launch of a graph that holds collectives
 };
 
 // What can happen to a call after it was issued.
@@ -165,6 +168,8 @@ struct RingHeader {
     int64_t collectorSeenNs;
     uint32_t warningReady;
     char warning[512];  // for the process to print: a detached collector has no terminal
+    // The process writes this: when its last whole poll of the device marks began.
+    alignas(64) int64_t polledNs;
 };
 
 constexpr size_t kRingHeaderBytes = 4096;

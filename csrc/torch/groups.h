@@ -1,5 +1,5 @@
-// Maps each ProcessGroup to its id in the trace. A name is no identity: "0" comes back after
-// destroy_process_group.
+// Maps each backend of a ProcessGroup to its id in the trace. A name is no identity: "0" comes back
+// after destroy_process_group.
 #pragma once
 
 #include <atomic>
@@ -21,9 +21,13 @@ struct alignas(8) KnownGroup {
 
 class Groups {
   public:
-    void bind(c10d::ProcessGroup& group, int32_t id) {
+    // The ids are equal unless another backend serves the CPU.
+    void bind(c10d::ProcessGroup& group, int32_t onCpu, int32_t onDevice) {
         std::lock_guard<std::mutex> lock(d_mutex);
-        entryOf(group).known.store({id});
+        Entry& entry = entryOf(group);
+        entry.onCpu = onCpu;
+        entry.onDevice = onDevice;
+        entry.known.store({});
     }
 
     KnownGroup find(c10d::ProcessGroup& group, c10::DeviceType device) {
@@ -44,15 +48,15 @@ class Groups {
         // Keeps the address from being reused, but not the group alive.
         const c10::weak_intrusive_ptr<c10d::ProcessGroup> weak;
         std::atomic<KnownGroup> known{KnownGroup{}};
+        int32_t onCpu = kNoGroup, onDevice = kNoGroup;  // under the lock
     };
 
     [[gnu::noinline]] KnownGroup learn(c10d::ProcessGroup& group, c10::DeviceType device) {
         std::lock_guard<std::mutex> lock(d_mutex);
         Entry& entry = entryOf(group);
-        KnownGroup known = entry.known.load();
-        if (known.id == kNoGroup) known.id = describeUnannounced(group);
-        if (known.device != device)
-            known = {known.id, device, backendName(group, device) == "gloo"};
+        if (entry.onCpu == kNoGroup) entry.onCpu = entry.onDevice = describeUnannounced(group);
+        const int32_t id = device == c10::DeviceType::CPU ? entry.onCpu : entry.onDevice;
+        const KnownGroup known{id, device, backendName(group, device) == "gloo"};
         entry.known.store(known);
         recent(group).store(&entry);
         return known;

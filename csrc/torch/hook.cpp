@@ -128,12 +128,14 @@ class Kernel final : public c10::OperatorKernel {
     bool d_returnsWork;
 };
 
-void bindGroup(const c10::intrusive_ptr<c10d::ProcessGroup>& group, int64_t id) {
-    g_groups->bind(*group, static_cast<int32_t>(id));
+void bindGroup(const c10::intrusive_ptr<c10d::ProcessGroup>& group, int64_t onCpu,
+               int64_t onDevice) {
+    g_groups->bind(*group, static_cast<int32_t>(onCpu), static_cast<int32_t>(onDevice));
 }
 
-void bindGroupAt(int64_t address, int64_t id) {
-    g_groups->bind(*reinterpret_cast<c10d::ProcessGroup*>(address), static_cast<int32_t>(id));
+void bindGroupAt(int64_t address, int64_t onCpu, int64_t onDevice) {
+    g_groups->bind(*reinterpret_cast<c10d::ProcessGroup*>(address), static_cast<int32_t>(onCpu),
+                   static_cast<int32_t>(onDevice));
 }
 
 void install() {

@@ -98,6 +98,9 @@ class WatchedWork final : public c10d::Work {
 #ifdef PYTRACER_WORK_HAS_getTimeout
     std::chrono::milliseconds getTimeout() const override { return d_work->getTimeout(); }
 #endif
+#ifdef PYTRACER_WORK_HAS_getCompletionKey
+    uint64_t getCompletionKey() const override { return d_work->getCompletionKey(); }
+#endif
 
   private:
     void resolveSource() noexcept {

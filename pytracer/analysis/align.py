@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -17,7 +18,7 @@ from pytracer.analysis.state import GroupState, Member, RankState, Wait
 from pytracer.ranges import MAX_RANKS
 from pytracer.trace.calls import Call, Calls, Column
 from pytracer.trace.history import FINEST_STRIDE, History
-from pytracer.trace.process import Process
+from pytracer.trace.process import Event, Process
 from pytracer.trace.vocabulary import Layer, Op
 
 _FEW_GROUPS = 8  # a pass for each is then quicker than a sort
@@ -35,13 +36,13 @@ class Aligner:
         self._messages = MessageMatcher()
         self.pace = Pace()
 
-    def add(self, rank: int, process: Process) -> None:
-        state = self.ranks[rank] = RankState(rank, process)
+    def add(self, rank: int, process: Process, snapshots: Sequence[Event]) -> None:
+        state = self.ranks[rank] = RankState(rank, process, snapshot_events=snapshots)
         groups = self._join_groups(rank, process)
         calls = process.calls()
         progress = Progress(state, calls)
         marks = signatures(calls)
-        well = (progress.done_ns > 0) & (calls["error"] == 0)
+        well = (progress.done_ns > 0) & (progress.failed_call == 0)
         is_collective = calls["op"] <= Op.COALESCED.value
         has_messages = (progress.rows & ~is_collective).any()
         has_exchanges = (calls["op"] == Op.ALL_TO_ALL.value).any()
@@ -49,6 +50,7 @@ class Aligner:
             if group := groups.get(id_):
                 member = group.members[rank]
                 member.issued_ns = int(calls["issued_ns"][rows[-1]])
+                member.thread = int(calls["thread"][rows[-1]])
                 if has_messages and not (kinds := is_collective[rows]).all():
                     self._messages.add(group, member, calls, rows[~kinds])
                     rows = rows[kinds]

@@ -13,6 +13,19 @@ from pytracer.trace.process import Ending, Event
 
 ASKED_TO_STOP = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 _STOP_EXCEPTION = re.compile(r"^(KeyboardInterrupt|SignalException)|got signal: (1|2|15)\b")
+# CUDA's codes for errors that ruin a context, and that only its own device can have caused.
+_DEVICE_ERRORS = {
+    214: "an uncorrectable ECC error",
+    220: "an uncorrectable NVLink error",
+    700: "an illegal memory access",
+    710: "a device-side assert",
+    714: "a stack error",
+    715: "an illegal instruction",
+    716: "a misaligned address",
+    717: "an address in the wrong space",
+    718: "an invalid program counter",
+    719: "a failed kernel",
+}
 _VANISHED = -1
 _TOGETHER_NS = 2 * SECOND
 _CLEARLY_EARLIER_NS = SECOND
@@ -57,6 +70,13 @@ def failure_of(state: RankState) -> Failure | None:
     return next((f for f in map(classify, texts) if f is not Failure.OTHER), None)
 
 
+def device_error_of(state: RankState) -> str:
+    """What the rank's driver answered to a question about its marks, if that shows a fault."""
+    event = state.process.last("driver_error")
+    code = event.data.get("code", 0) if event else 0
+    return f"{_DEVICE_ERRORS[code]} (CUDA error {code})" if code in _DEVICE_ERRORS else ""
+
+
 def outside_kill(ending: Ending) -> int:
     """The signal by which something else ended the process, -1 if it vanished, else 0."""
     if ending.how == "exception":
@@ -92,16 +112,20 @@ def _failed_ns(state: RankState) -> int:
 def _is_victim(job: Job, state: RankState) -> bool:
     if failure_of(state) is not None:
         return True
+    # It is not known to have been singled out, and the job had stopped before it went.
+    ending = state.process.ending
+    if ending and ending.how == "vanished" and any(w.is_long for w in state.holding_waits):
+        return True
     failed_set_up = any(set_up.error for set_up in unfinished_set_ups(state))
     return failed_set_up or _gave_up_waiting(job, state)
 
 
 def _gave_up_waiting(job: Job, state: RankState) -> bool:
-    if not ended_by_watchdog(state):
+    if not ended_by_watchdog(state) or device_error_of(state):
         return False
     if any(wait.is_long for wait in state.holding_waits):
         return True
-    # Without device times the wait is not on record. It is no less likely than a crash.
+    # Without device marks the wait is not on record. It is no less likely than a crash.
     silent = state.idle_ns >= _SHORTEST_TIMEOUT_NS and state.is_long(state.idle_ns)
     return silent and state.completion_unknown and state.rank not in job.wait_graph.roots
 

@@ -13,7 +13,7 @@ from pytracer.analysis.state import GroupState
 from pytracer.ranges import name_ranks
 from pytracer.trace.calls import Call
 from pytracer.trace.process import Ending, Frame, Process
-from pytracer.trace.vocabulary import NO_PEER, Dtype, Op, ReduceOp
+from pytracer.trace.vocabulary import NO_PEER, Dtype, Flag, Op, ReduceOp
 
 _INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\]([^/\\.]+)")
 _STANDARD = re.compile(r"^<frozen |^<string>|/lib/python3\.\d+t?/")
@@ -71,19 +71,24 @@ def describe_origin(process: Process, call: Call) -> str:
 
 def describe_group(group: GroupState) -> str:
     details = group.group
+    side = f"the {details.backend} side of " if details.cpu_side else ""
     if details.description == "default_pg":
-        return "the default group"
+        return f"{side}the default group"
     noun = "group" if details.layer == "torch" else f"{details.layer.upper()} communicator"
     name = details.name if len(details.name) <= 12 else details.name[:8]
-    notes = [details.description, name_ranks(group.ranks, 4) if details.ranks else ""]
+    description = "" if details.description == "graph replays" else details.description
+    notes = [description, name_ranks(group.ranks, 4) if details.ranks else ""]
     known = ", ".join(filter(None, notes))
-    return f"{noun} {name}".rstrip() + (f" ({known})" if known else "")
+    return f"{side}{noun} {name}".rstrip() + (f" ({known})" if known else "")
 
 
 def describe_position(group: GroupState, call: Call) -> str:
     """`all_reduce #4 of the default group`, or `recv from rank 3`."""
+    if call.op == Op.COMM_DESTROY:
+        return "destroy_process_group"
     if not call.op.is_point_to_point:
         op = "collective" if call.op == Op.UNKNOWN else str(call.op)
+        op = "graph replay" if call.has(Flag.REPLAY) else op
         return f"{op} #{call.seq} of {describe_group(group)}"
     peer = group.rank_at(call.peer)
     whom = "any rank" if call.peer == NO_PEER else "a peer" if peer is None else f"rank {peer}"

@@ -23,11 +23,11 @@ _OPENMP = re.compile(r"lib(g|i)?omp")
 _DRIVER = re.compile(r"lib(cuda|nccl|hccl|ascend|runtime\.so|drvdsmi)")
 _COMPILERS = ("ninja", "cc1plus", "c++", "g++", "gcc", "nvcc", "cicc", "ptxas", "ld", "clang++")
 _ACTIVITIES = (
+    ("importing", re.compile(r"<frozen importlib")),  # first: the others' modules get imported too
     ("compiling", re.compile(r"/(cpp_extension\.py|_inductor/|_dynamo/(?!eval_frame)|triton/)")),
     ("saving or loading", re.compile(r"/(serialization\.py|distributed/checkpoint/|safetensors/)")),
     ("tokenizing", re.compile(r"/tokenization_\w+\.py")),
     ("downloading", re.compile(r"/huggingface_hub/file_download\.py")),
-    ("importing", re.compile(r"<frozen importlib")),
 )
 _SLOW = "If that work is expected, raise the group's timeout, or do it before the job starts."
 _LONGEST_CHAIN = 6

@@ -10,11 +10,12 @@ from pytracer.analysis.align import Aligner
 from pytracer.analysis.dropped import restore_divergence
 from pytracer.analysis.presumed import add_presumed_waits
 from pytracer.analysis.state import GroupState, Member, Wait
+from pytracer.analysis.teardown import add_teardown_waits
 from pytracer.analysis.wait_graph import WaitGraph
 from pytracer.progress_bars import counted
 from pytracer.ranges import MAX_RANKS
 from pytracer.trace.calls import Call, Calls, Column
-from pytracer.trace.process import Process
+from pytracer.trace.process import Event, Process
 from pytracer.trace.read_ahead import read_ahead
 from pytracer.trace.trace import Trace, step_numbers
 from pytracer.trace.vocabulary import Flag, Op
@@ -26,13 +27,15 @@ class Job:
         self.baseline = baseline  # a good run to compare with
         aligner = Aligner(any(process.last("trimmed") for process in trace.processes))
         files = [process.source for process in trace.ranks.values()]
+        snapshots = _snapshots_of(trace)
         for rank, process in read_ahead(counted(trace.ranks.items(), "aligning", "rank"), files):
-            aligner.add(rank, process)
+            aligner.add(rank, process, snapshots.get((process.header.host, process.header.pid), ()))
         self.ranks = aligner.ranks
         self.pace = aligner.pace
         self.groups = list(aligner.groups.values())
         self._groups_by_key = aligner.groups
         add_presumed_waits(self.groups, self.ranks)
+        add_teardown_waits(self.groups, self.ranks)
         self.calls_of = lru_cache(maxsize=8)(Process.calls)
         for group in self.groups:
             restore_divergence(group, self.collectives_of)
@@ -101,3 +104,13 @@ class Job:
     def _matched(calls: Calls, member: Member) -> Column:
         held = (calls["parent"] == 0) & (calls["flags"] & Flag.REJECTED.value == 0)
         return np.asarray(held & (calls["group"] == member.group_id))
+
+
+def _snapshots_of(trace: Trace) -> dict[tuple[str, int], list[Event]]:
+    """By host and pid. `pytracer snapshot` writes its own files, beside the traces."""
+    found: dict[tuple[str, int], list[Event]] = {}
+    for process in trace.processes:
+        if process.header.pid and (taken := process.named("snapshot")):
+            key = process.header.host, process.header.pid
+            found[key] = sorted([*found.get(key, ()), *taken], key=lambda event: event.time_ns)
+    return found

@@ -11,6 +11,7 @@ from pytracer.analysis.log_summary import observations, silent_ranks, verdict_fr
 from pytracer.analysis.state import SECOND, RankState
 from pytracer.analysis.statements import statements_of, trace_next_time
 from pytracer.ranges import name_ranks
+from pytracer.trace.vocabulary import DEVICE_MARKS
 
 TRACE_NEXT_TIME = "Trace the next run, on every node: pytracer run -- COMMAND"
 _QUIET_NS = 30 * SECOND
@@ -48,6 +49,21 @@ def verdict_without_fault(job: Job) -> Finding:
         Kind.HEALTHY,
         "likely" if unclean or job.unseen_ranks or job.trace.problems else "proven",
         f"The {calls} of {plural(len(states), 'rank')} agree, and the job {how}.",
+    )
+
+
+def advice_without_marks(state: RankState) -> str:
+    """For a rank of whose last call the end is unknown."""
+    if not state.flags_seen & DEVICE_MARKS:
+        return (
+            "Run again with device marks, which name a call that is stuck: leave "
+            "PYTRACER_DEVICE_TIMING unset, or set PYTRACER_DEVICE_TIMING=1."
+        )
+    if state.may_replay_unseen:
+        return "Run pytracer snapshot on each host to see where the ranks are."
+    return (
+        f"The marks of rank {state.rank} went unanswered, so its driver may be stuck: look in "
+        "`dmesg -T` there. PYTRACER_DEVICE_TIMING=1 uses marks that CUDA need not answer for."
     )
 
 
@@ -135,5 +151,5 @@ def _quiet(states: list[RankState]) -> Finding:
     summary = f"No rank has made a call for {idle}, and the calls on record agree."
     if any(state.completion_unknown for state in states):
         evidence = ("Whether the last calls finished on the device is not on record.",)
-        return _inconclusive(summary, "Run again with PYTRACER_DEVICE_TIMING=1.", evidence)
+        return _inconclusive(summary, advice_without_marks(states[0]), evidence)
     return _inconclusive(summary, "Run pytracer snapshot on each host to see where they are.")

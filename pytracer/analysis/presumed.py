@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 
 from pytracer.analysis.state import GroupState, Member, RankState, Wait
 from pytracer.trace.calls import Call
-from pytracer.trace.vocabulary import Flag, Op
+from pytracer.trace.vocabulary import Op
 
 
 def add_presumed_waits(groups: Iterable[GroupState], ranks: dict[int, RankState]) -> None:
@@ -22,7 +22,8 @@ def add_presumed_waits(groups: Iterable[GroupState], ranks: dict[int, RankState]
             state = ranks[member.rank]
             if not _may_wait_unseen(state, group) or member.process.header.origin != "trace":
                 continue
-            calls = list(_unanswered_messages(group, member))
+            # A message may have been posted early, and then holds only its own stream.
+            calls = [] if state.is_in_host_code else list(_unanswered_messages(group, member))
             if behind is not None and member.issued > max(behind, member.finished):
                 calls.append(Call(seq=max(behind, member.finished) + 1, group=member.group_id))
             state.waits += [_presume(state, group, call) for call in calls[:4]]
@@ -51,5 +52,5 @@ def counterpart(op: Op) -> Op:
 def _presume(state: RankState, group: GroupState, call: Call) -> Wait:
     """The call holds only its position. `Job.call_of` fetches the rest for those reported."""
     idle = state.idle_ns
-    graphs = state.flags_seen & Flag.CAPTURED.value  # replays are silent, so quiet proves nothing
-    return Wait(state.rank, group, call, False, True, idle, state.is_long(idle) and not graphs)
+    is_long = state.is_long(idle) and not state.may_replay_unseen
+    return Wait(state.rank, group, call, False, True, idle, is_long)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,8 @@ from typing import Any
 from pytracer.trace.process import Event, Frame, frames_from
 
 _BUSY_SHARE = 0.1  # of one CPU
+_DEVICE_RUNTIME = re.compile(r"lib(cuda|ascendcl|runtime\.so)")
+_NPU_QUEUE = re.compile(r"c10_npu::Repository::(MakeSureQueueEmpty|Enqueue)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +71,17 @@ class Snapshot:
     @property
     def moving(self) -> bool:
         return bool(self.threads) and self.threads[0].moving
+
+    @property
+    def awaits_device(self) -> bool:
+        """It stays in the driver, or waits for the thread of torch_npu that calls the driver."""
+        there = any(_DEVICE_RUNTIME.match(lib) or _NPU_QUEUE.match(at) for at, lib in self.native)
+        return there and not self.moving and self.state != "stopped"
+
+    @property
+    def may_await_device(self) -> bool:
+        """CUDA spins while it waits, so without a native stack that looks like work on one line."""
+        return self.awaits_device or (self.busy and not (self.native or self.moving))
 
     @property
     def importing(self) -> bool:

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import re
 import signal
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from pytracer.analysis.failures import Failure
 from pytracer.analysis.finding import GroupRef
-from pytracer.analysis.snapshots import snapshot_from
+from pytracer.analysis.snapshots import Snapshot, snapshot_from
 from pytracer.trace.calls import Call
 from pytracer.trace.process import Event, Group, Process
-from pytracer.trace.vocabulary import Op
+from pytracer.trace.vocabulary import Flag, Op
 
 SECOND = 1_000_000_000
-_DEVICE_RUNTIME = re.compile(r"lib(cuda|ascendcl|runtime\.so)")
 _STOP_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 
 
@@ -29,6 +28,7 @@ class Member:
     index: int | None
     issued: int = 0  # its last position
     issued_ns: int = 0
+    thread: int = 0  # of its last call
     finished: int = 0  # its last position that is known to have ended well
     exact: bool = True  # whether it is known to have issued nothing later
     spans: tuple[tuple[int, int], ...] = ()  # the positions whose calls are on record
@@ -117,6 +117,7 @@ class Wait:
     failure: Failure | None = None
     started: bool = True  # False while the device has not reached it
     on_device: bool = False  # the device's own marks show that it has not finished
+    aside: bool = False  # it holds a background thread, and the main thread makes calls too
 
 
 @dataclass(eq=False)
@@ -131,6 +132,9 @@ class RankState:
     failed_ns: int = 0
     completion_unknown: bool = False  # its last call's end is not on record either way
     flags_seen: int = 0
+    snapshot_events: Sequence[
+        Event
+    ] = ()  # oldest first, whether the collector or a person took them
 
     @cached_property
     def phase(self) -> Event | None:
@@ -151,10 +155,31 @@ class RankState:
         ending, last = self.process.ending, self.process.last("phase")
         if ending is not None and (ending.clean or ending.how in ("exception", "exit")):
             return ending.clean
-        destroying = last is not None and last.data.get("name") == "destroy_process_group"
+        destroyed = last is not None and last.data.get("name") == "destroy_process_group"
         interrupted = ending is None or ending.how == "vanished" or ending.signal in _STOP_SIGNALS
         shutting_down = interrupted and self.process.last("shutdown") is not None
-        return (destroying or shutting_down) and self.failure is None
+        return ((destroyed and self.phase is None) or shutting_down) and self.failure is None
+
+    @cached_property
+    def is_destroying(self) -> bool:
+        """It went into destroy_process_group of its own accord, and has not come out."""
+        raised = self.process.last("exception") is not None
+        return self.phase is not None and not (self.in_setup or self.left_cleanly or raised)
+
+    @property
+    def has_left(self) -> bool:
+        """It will issue nothing more, and no failure is the reason."""
+        return self.left_cleanly or (self.is_destroying and self.failure is None)
+
+    @cached_property
+    def on_accelerator(self) -> bool:
+        backends = [group.backend for group in self.process.groups.values()]
+        return any("nccl" in backend or "hccl" in backend for backend in backends)
+
+    @property
+    def may_replay_unseen(self) -> bool:
+        """It has captured calls in graphs, and launches those in a way that leaves no record."""
+        return bool(self.flags_seen & Flag.CAPTURED) and self.process.last("graphs") is None
 
     @property
     def until_ns(self) -> int:
@@ -170,24 +195,43 @@ class RankState:
         """How old a living rank's last sign can be. Those thin out to a tenth of the idle time."""
         return SECOND + self.idle_ns // 8
 
+    @cached_property
+    def snapshot(self) -> Snapshot | None:
+        """The latest, unless it has gone on since. A failure ends a wait, but not its cause."""
+        since_ns = 0 if self.failure else self.active_ns
+        current = [event for event in self.snapshot_events if event.time_ns >= since_ns]
+        if not current:
+            return None
+        latest = snapshot_from(current[-1])
+        # Reading a native stack can fail, and a rank that has not moved still has the same one.
+        earlier = (snapshot_from(event) for event in reversed(current) if event.may_have("native"))
+        alike = (snapshot.native for snapshot in earlier if snapshot.stack == latest.stack)
+        return latest if latest.native else replace(latest, native=next(alike, ()))
+
     @property
     def holding_waits(self) -> list[Wait]:
         return [wait for wait in self.waits if wait.blocked or wait.presumed]
 
+    @property
+    def unreached(self) -> Wait | None:
+        """Its oldest call on the device, if that has not started. No call of its own is why."""
+        oldest = next((wait for wait in self.holding_waits if wait.on_device), None)
+        return None if oldest is None or oldest.started else oldest
+
+    @property
+    def is_in_host_code(self) -> bool:
+        """Its snapshot shows that, so no call on its device holds its host."""
+        snapshot = self.snapshot
+        return snapshot is not None and bool(snapshot.stack) and not snapshot.may_await_device
+
     @cached_property
     def may_await_earlier_call(self) -> bool:
-        """It stands in its device's driver, and nothing shows that its last call has finished."""
-        event = self.process.last("snapshot") if self.completion_unknown else None
-        if (
-            event is None
-            or event.time_ns < self.active_ns
-            or self.holding_waits
-            or self.left_cleanly
-        ):
+        """It may be waiting for its device, and nothing shows that its last call has finished."""
+        if not self.completion_unknown or self.holding_waits or self.has_left or not self.snapshot:
             return False
-        snapshot = snapshot_from(event)
-        in_driver = any(_DEVICE_RUNTIME.match(library) for _, library in snapshot.native)
-        return in_driver and not snapshot.moving and snapshot.state != "stopped"
+        return self.snapshot.awaits_device or (
+            self.on_accelerator and self.snapshot.may_await_device
+        )
 
     def is_long(self, waited_ns: int) -> bool:
         return waited_ns >= max(SECOND, 2 * self.usual_wait_ns)

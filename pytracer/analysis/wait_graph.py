@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -10,7 +11,7 @@ from pytracer.analysis.failures import Failure
 from pytracer.analysis.presumed import counterpart
 from pytracer.analysis.state import GroupState, Member, RankState, Wait
 from pytracer.trace.calls import Call
-from pytracer.trace.vocabulary import NO_PEER
+from pytracer.trace.vocabulary import DEVICE_MARKS, NO_PEER, Op
 
 
 @dataclass(eq=False)
@@ -32,6 +33,10 @@ class Blockage:
     @property
     def is_message(self) -> bool:
         return self.waits[0].call.op.is_point_to_point
+
+    @property
+    def is_teardown(self) -> bool:
+        return self.waits[0].call.op == Op.COMM_DESTROY
 
     @cached_property
     def waiters(self) -> list[int]:
@@ -66,16 +71,28 @@ class Blockage:
 class WaitGraph:
     def __init__(self, ranks: dict[int, RankState]):
         self._ranks = ranks
-        by_call: dict[tuple[object, ...], list[Wait]] = defaultdict(list)
-        for wait in (wait for state in ranks.values() for wait in _oldest_per_group(state)):
-            own = (wait.rank, id(wait)) if wait.call.op.is_point_to_point else ()
-            by_call[(wait.group, wait.call.seq, *own)].append(wait)
-        found = [self._explain(Blockage(waits[0].group, waits)) for waits in by_call.values()]
-        self.blockages = sorted((b for b in found if b.waiters), key=lambda b: b.seq)
+        waits = [wait for state in ranks.values() for wait in _oldest_per_group(state)]
+        self.blockages = self._blockages_of(w for w in waits if w.call.op != Op.COMM_DESTROY)
+        awaited_in: dict[int, list[Blockage]] = defaultdict(list)
+        for blockage in self.blockages:
+            for rank in blockage.awaited:
+                awaited_in[rank].append(blockage)
+        # A rank that left a call out waits in destroy_process_group because it did.
+        leaving = (wait for wait in waits if wait.call.op == Op.COMM_DESTROY)
+        self.blockages += self._blockages_of(w for w in leaving if w.rank not in awaited_in)
         self.held_by: dict[int, list[Blockage]] = defaultdict(list)
         for blockage in self.blockages:
-            for rank in blockage.waiters:
+            aside = {w.rank for w in blockage.waits if _is_beside(w, awaited_in.get(w.rank, []))}
+            for rank in (rank for rank in blockage.waiters if rank not in aside):
                 self.held_by[rank].append(blockage)
+
+    def _blockages_of(self, waits: Iterable[Wait]) -> list[Blockage]:
+        by_call: dict[tuple[object, ...], list[Wait]] = defaultdict(list)
+        for wait in waits:
+            own = (wait.rank, id(wait)) if wait.call.op.is_point_to_point else ()
+            by_call[(wait.group, wait.call.seq, *own)].append(wait)
+        found = [self._explain(Blockage(alike[0].group, alike)) for alike in by_call.values()]
+        return sorted((b for b in found if b.waiters), key=lambda b: b.seq)
 
     @cached_property
     def stalled(self) -> list[Blockage]:
@@ -93,13 +110,30 @@ class WaitGraph:
 
     @cached_property
     def roots(self) -> dict[int, list[Blockage]]:
-        """Ranks that are waited for and wait for nobody, with where each is awaited."""
-        roots: dict[int, list[Blockage]] = defaultdict(list)
+        """Ranks that are waited for, and wait for neither a peer nor their own device."""
+        return {r: where for r, where in self._absent.items() if r not in self.absent_in_driver}
+
+    @cached_property
+    def absent_in_driver(self) -> set[int]:
+        """The same, but for their device. Their calls have all finished, so a kernel holds them."""
+        states = (self._ranks.get(rank) for rank in self._absent)
+        return {
+            state.rank
+            for state in states
+            if state and state.flags_seen & DEVICE_MARKS and not (state.in_setup or state.has_left)
+            if state.snapshot and state.snapshot.awaits_device
+        }
+
+    @cached_property
+    def _absent(self) -> dict[int, list[Blockage]]:
+        """Those that wait for no call, with where each is awaited."""
+        absent: dict[int, list[Blockage]] = defaultdict(list)
         for blockage in self.stalled:
             for rank in blockage.absent:
-                if rank not in self.held_by:
-                    roots[rank].append(blockage)
-        return dict(sorted(roots.items()))
+                state = self._ranks.get(rank)
+                if rank not in self.held_by and not (state and state.unreached):
+                    absent[rank].append(blockage)
+        return dict(sorted(absent.items()))
 
     @cached_property
     def cycle(self) -> list[Blockage]:
@@ -143,7 +177,7 @@ class WaitGraph:
                 awaited_in[rank].append(blockage)
         released = [blockage for blockage, count in needs.items() if count == 0]
         for blockage in released:
-            for rank in blockage.waiters:
+            for rank in (r for r in blockage.waiters if blockage in self.held_by.get(r, ())):
                 holds[rank] -= 1
                 for onward in awaited_in[rank] if holds[rank] == 0 else ():
                     needs[onward] -= 1
@@ -152,7 +186,7 @@ class WaitGraph:
         return set(self.blockages) - set(released)
 
     def _is_hopeless(self, blockage: Blockage) -> bool:
-        left = [self._ranks[rank].left_cleanly for rank in blockage.absent]
+        left = [self._ranks[rank].has_left for rank in blockage.absent]
         return bool(left) and (all(left) if blockage.any_source else any(left))
 
     def _explain(self, blockage: Blockage) -> Blockage:
@@ -199,6 +233,8 @@ class WaitGraph:
 
     def _has_issued(self, member: Member, wait: Wait) -> bool:
         call = wait.call
+        if call.op == Op.COMM_DESTROY:
+            return self._ranks[member.rank].has_left
         if not call.op.is_point_to_point:
             return member.issued >= call.seq
         index, op = wait.group.members[wait.rank].index, counterpart(call.op)
@@ -247,9 +283,17 @@ class WaitGraph:
         return [wait.rank for wait in blockage.waits if is_late(wait)]
 
 
+def _is_beside(wait: Wait, awaited_in: list[Blockage]) -> bool:
+    """Whether the thread that waits is another than the one that the rank's peers wait for."""
+    members = (blockage.group.members.get(wait.rank) for blockage in awaited_in)
+    return wait.aside and all(m and m.thread not in (0, wait.call.thread) for m in members)
+
+
 def _oldest_per_group(state: RankState) -> list[Wait]:
     """Later collectives of a group only queue behind the oldest one that holds the rank."""
     holding = state.holding_waits
+    if state.unreached:  # its device stands, so its later calls could not end even with their peers
+        holding = [wait for wait in holding if not wait.started]
     messages = [wait for wait in holding if wait.call.op.is_point_to_point]
     oldest: dict[GroupState, Wait] = {}
     for wait in holding:

@@ -50,6 +50,7 @@ def start_preloaded() -> None:
         os.environ["PYTRACER_DIR"] = os.path.abspath(os.environ["PYTRACER_DIR"])
     process_start.prepare()
     when_imported("torch", _attach_to_torch)
+    when_imported("torch_npu", _attach_to_torch_npu)
     when_imported("ctypes", _name_call_sites)
 
 
@@ -77,3 +78,9 @@ def _attach_to_torch(torch: object) -> None:
     from pytracer.capture import torch_layer
 
     torch_layer.attach(torch)
+
+
+def _attach_to_torch_npu(torch_npu: object) -> None:
+    from pytracer.capture import torch_layer
+
+    torch_layer.attach_again()

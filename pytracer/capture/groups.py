@@ -10,6 +10,7 @@ import hashlib
 import inspect
 import os
 import sys
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,13 +18,13 @@ from typing import Any
 from urllib.parse import parse_qs, urlparse
 from weakref import WeakSet
 
-from pytracer.capture import endings, native
+from pytracer.capture import endings, native, watchdog_status
 from pytracer.capture.harmless import harmless, wrap
 from pytracer.capture.introduction import introduce
 from pytracer.capture.redaction import redact_text
 from pytracer.ranges import fold
 
-Bind = Callable[[Any, int], None]
+Bind = Callable[[Any, int, int], None]  # a group, and its ids for CPU and for device tensors
 
 
 class GroupTracker:
@@ -31,18 +32,26 @@ class GroupTracker:
         self._distributed = distributed
         self._c10d = distributed.distributed_c10d
         self._become_rank = become_rank
+        self._helper: Any = None
+        self._thread = threading.local()
         self._forget()
 
     def install(self) -> None:
         os.register_at_fork(after_in_child=self._forget)
         wrap(self._c10d, "rendezvous", self._rendezvous)
-        wrap(self._c10d, "_new_process_group_helper", self._new_group)
+        self.wrap_helper()
         for name in ("split_group", "shrink_group"):
             self._wrap_public(name, self._derive_group)
         self._wrap_public("destroy_process_group", self._destroy)
         if self._distributed.is_initialized():
             self._announce_rank(self._distributed.get_rank(), self._distributed.get_world_size())
             self._adopt_groups(mid_life=True)
+
+    def wrap_helper(self) -> None:
+        """Again after torch_npu is imported: some releases assign a copy of their own."""
+        if self._c10d._new_process_group_helper is not self._helper:
+            wrap(self._c10d, "_new_process_group_helper", self._new_group)
+            self._helper = self._c10d._new_process_group_helper
 
     def _wrap_public(self, name: str, around: Callable[..., Any]) -> None:
         wrap(self._c10d, name, around)
@@ -84,10 +93,18 @@ class GroupTracker:
         _phase("init_process_group", "began", endpoint=endpoint)
 
     def _new_group(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if getattr(
+            self._thread, "in_helper", False
+        ):  # its replacement has called our first wrapper
+            return original(*args, **kwargs)
         given = self._enter_new_group(original, args, kwargs) or {}
         is_default = not given.get("global_ranks_in_group")
         with _ending_phase("init_process_group" if is_default else "new_group"):
-            result = original(*args, **kwargs)
+            self._thread.in_helper = True
+            try:
+                result = original(*args, **kwargs)
+            finally:
+                self._thread.in_helper = False
             self._leave_new_group(result, given)
         return result
 
@@ -120,7 +137,7 @@ class GroupTracker:
         if not members:
             self._announce_rank(group.rank(), group.size())
         description = given.get("group_desc") if members else "default_pg"
-        self._describe(group, members or range(group.size()), description, calls_missed=0)
+        self._describe(group, members or range(group.size()), description, mid_life=False)
 
     def _derive_group(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
@@ -152,10 +169,9 @@ class GroupTracker:
             if isinstance(group, self._distributed.ProcessGroup) and group not in self._described:
                 is_default = group is self._c10d.GroupMember.WORLD
                 description = "default_pg" if is_default else getattr(group, "group_desc", "")
-                missed = _calls_so_far(group) if mid_life else 0
-                self._describe(group, sorted(indices, key=indices.get), description, missed)
+                self._describe(group, sorted(indices, key=indices.get), description, mid_life)
 
-    def _describe(self, group: Any, members: Sequence[int], text: Any, calls_missed: int) -> None:
+    def _describe(self, group: Any, members: Sequence[int], text: Any, mid_life: bool) -> None:
         if self._bind is None:
             return
         world = self._c10d._world
@@ -163,26 +179,43 @@ class GroupTracker:
         identity = f"{name}/{hashlib.sha256(ranks.encode()).hexdigest()[:10]}"
         self._occurrences[identity] += 1
         self._described.add(group)
-        id_ = native.library().pytracer_new_group()
-        native.event(
-            "group",
-            id=id_,
-            # Ranks that began tracing at different points must not be compared.
-            key=f"{identity}/{self._occurrences[identity]}/{calls_missed}",
-            name=name,
-            description="" if text in (None, "undefined") else text,
-            backend=str(world.pg_map.get(group, [""])[0]),
-            size=len(members),
-            index=group.rank(),
-            ranks=ranks,
-            aligned=calls_missed >= 0,
-        )
-        self._bind(group, id_)
+        backends = backends_of(self._distributed, group)
+        # Each backend has an order of calls of its own, and a job may use both at once.
+        ids = {own: native.library().pytracer_new_group() for own in sorted({*backends.values()})}
+        device = next((device for device in backends if device != "cpu"), "cpu")
+        on_cpu, on_device = backends.get("cpu", backends[device]), backends[device]
+        for backend, served in {on_cpu: "cpu", on_device: device}.items():
+            missed = _calls_so_far(group, served) if mid_life else 0
+            cpu_side = backend != on_device
+            native.event(
+                "group",
+                id=ids[backend],
+                # Ranks that began tracing at different points must not be compared.
+                key=f"{identity}/{self._occurrences[identity]}/{missed}{'/cpu' * cpu_side}",
+                name=name,
+                description="" if text in (None, "undefined") else text,
+                backend=backend,
+                size=len(members),
+                index=group.rank(),
+                ranks=ranks,
+                aligned=missed >= 0,
+                **({"cpu_side": True} if cpu_side else {}),
+            )
+        self._bind(group, ids[on_cpu], ids[on_device])
+        if "nccl" in on_device:
+            watchdog_status.follow(sys.modules["torch"], group, ids[on_device])
 
 
-def _calls_so_far(group: Any) -> int:
+def backends_of(distributed: Any, group: Any) -> dict[str, str]:
+    """By type of device, from a text such as `cpu:gloo,cuda:nccl`."""
+    pairs = (pair.rpartition(":") for pair in str(distributed.get_backend_config(group)).split(","))
+    return {device: backend for device, _, backend in pairs}
+
+
+def _calls_so_far(group: Any, device: str) -> int:
     try:
-        return int(group._get_sequence_number_for_group())
+        backend = group._get_backend(sys.modules["torch"].device(device))
+        return int(backend._get_sequence_number_for_group())
     except (RuntimeError, AttributeError):
         return -1
 

@@ -59,6 +59,8 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "pytracer_enter_backward": (None,),
     "pytracer_leave_backward": (None,),
     "pytracer_exiting": (None, c_int),
+    "pytracer_lacks_marks": (c_bool,),
+    "pytracer_last_routine_call": (c_uint64,),
     "pytracer_recording": (c_bool,),
     "pytracer_reload_settings": (c_bool,),
     "pytracer_directory": (c_char_p,),

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from pytracer.capture import native
 from pytracer.capture.boxes import address, address_in
-from pytracer.capture.groups import Bind
+from pytracer.capture.groups import Bind, backends_of
 from pytracer.capture.harmless import harmless, wrap
 from pytracer.capture.native import NativeCall
 from pytracer.capture.signature import Signature
@@ -40,13 +40,16 @@ class _Hook:
         self._library = torch.library.Library("c10d", "IMPL")
         self._keys = torch._C.DispatchKey
         self._below = torch._C._dispatch_keyset_full_after(self._keys.BackendSelect)
-        self._groups: WeakKeyDictionary[Any, tuple[int, bool]] = WeakKeyDictionary()
+        # For CPU and for device tensors: the id, and whether gloo serves them.
+        self._groups: WeakKeyDictionary[Any, tuple[tuple[int, bool], ...]] = WeakKeyDictionary()
         self._can_unbox = hasattr(torch.distributed.Work, "unbox")
         self._by_address: WeakValueDictionary[int, Any] = WeakValueDictionary()
         self._unwaited: dict[int, tuple[int, NativeCall]] = {}
 
-    def bind(self, group: Any, id_: int) -> None:
-        self._groups[group] = (id_, "gloo" in self._torch.distributed.get_backend_config(group))
+    def bind(self, group: Any, on_cpu: int, on_device: int) -> None:
+        backends = backends_of(self._torch.distributed, group)
+        only_gloo = set(backends.values()) == {"gloo"}
+        self._groups[group] = (on_cpu, backends.get("cpu") == "gloo"), (on_device, only_gloo)
         self._by_address[address(group)] = group
 
     def register(self, schema: Any) -> None:
@@ -106,13 +109,14 @@ class _Hook:
             group = self._group_in(arguments[signature.group])
             if group not in self._groups:
                 return None
-            id_, has_gloo = self._groups[group]
+            on_device = tensor is not None and not tensor.is_cpu
+            id_, has_gloo = self._groups[group][on_device]
             call = native.new_call(Layer.TORCH, signature.op, id_)
             if self._torch._C._current_graph_task_id() != -1:
                 call.flags = Flag.IN_BACKWARD.value
             signature.read(arguments, group.size(), call)
-            on_gloo = has_gloo and (tensor is None or tensor.is_cpu)
-            if tensor is not None and not tensor.is_cpu and not has_gloo:
+            on_gloo = has_gloo and not on_device
+            if on_device and not has_gloo:
                 call.tag = 0  # NCCL and HCCL match messages by order alone
         return self._recorder.pytracer_begin(call), call, on_gloo
 

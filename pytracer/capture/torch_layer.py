@@ -18,6 +18,8 @@ from pytracer.capture.frame_layout import enable_call_sites
 from pytracer.capture.groups import Bind, GroupTracker
 from pytracer.capture.harmless import hide_from_dynamo
 
+_trackers: list[GroupTracker] = []
+
 
 def attach(torch: Any) -> None:
     if not (hasattr(torch, "distributed") and torch.distributed.is_available()):
@@ -28,6 +30,13 @@ def attach(torch: Any) -> None:
     tracker = GroupTracker(torch.distributed, lambda: _become_rank(torch))
     hide_from_dynamo()
     tracker.install()
+    _trackers.append(tracker)
+
+
+def attach_again() -> None:
+    """After an import that may have replaced what was wrapped."""
+    for tracker in _trackers:
+        tracker.wrap_helper()
 
 
 def _become_rank(torch: Any) -> Bind:
@@ -55,8 +64,8 @@ def _install_hook(torch: Any) -> tuple[Bind, str]:
     if reason:
         return python_kernel.install(torch), reason
     if not hasattr(torch.distributed.ProcessGroup, "boxed"):  # torch 2.1
-        return lambda group, id_: torch.ops.pytracer.bind_group_at(address(group), id_), ""
-    return lambda group, id_: torch.ops.pytracer.bind_group(group.boxed(), id_), ""
+        return lambda group, *ids: torch.ops.pytracer.bind_group_at(address(group), *ids), ""
+    return lambda group, *ids: torch.ops.pytracer.bind_group(group.boxed(), *ids), ""
 
 
 def _note_shutdown() -> None:

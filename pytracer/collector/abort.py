@@ -83,7 +83,7 @@ class Abort:
             above = [p for own in recorders for p in family.launchers_of(own)]
             self._doomed = with_descendants(recorders)
             self._doomed += [p for p in above if initial_environment(p.pid).get(_SETTING)]
-        self._live.announcer = None  # the deaths that follow are no news
+        self._live.note_abort()
         self.fired, self._deadline = True, time.monotonic() + _GRACE_SECONDS
         # A rank whose parent dies with it would otherwise seem to have vanished by itself.
         for process in self._doomed:

@@ -58,11 +58,12 @@ class Announcer:
             self._running = self._wanted, in_background(self._analyse), now
             self._wanted = None
 
-    def resumed(self) -> None:
-        """The job has made progress."""
-        if self._announced_stall:
+    def resumed(self, for_good: bool) -> None:
+        """The job has made progress, though perhaps only on its way down."""
+        if self._announced_stall and for_good:
             self._say(f"the stall has cleared after {self._stall()}; the job is making progress")
-        self._announced_stall, self._stalled_for = False, 0
+        if for_good or not self._announced_stall:
+            self._announced_stall, self._stalled_for = False, 0
         if self._wanted is Reason.STALL:
             self._wanted = Reason.SUSPICION
         if self._running and self._running[0] is Reason.STALL:
@@ -72,6 +73,14 @@ class Announcer:
         if failed or self.busy:
             reason = Reason.FAILURE if failed else Reason.SUSPICION
             self._tell(reason, self._analyse(_FINAL_ANALYSIS_SECONDS))
+
+    def conclude(self) -> None:
+        """After an abort. The launcher's own messages have buried whatever was said before."""
+        verdict = self._analyse(_FINAL_ANALYSIS_SECONDS)
+        if verdict and verdict["is_fault"]:
+            self._say(
+                f"the job was ended; traces are in {self._family.directory}\n\n{verdict['text']}"
+            )
 
     def _analyse(self, seconds: float = _ANALYSIS_SECONDS) -> dict[str, Any]:
         arguments = str(self._family.directory), self._family.run, str(self._since_ns)

@@ -106,7 +106,7 @@ class Collector:
                 if not (everything or _is_due(recording, now)):
                     continue
                 if feed.alive and (everything or not feed.changed_rows):
-                    feed.add("alive", now, {})
+                    feed.note_alive(now)
                 chunk, finished = feed.take(), feed.finished
             recording.flushed_ns = now
             self._save(recording, chunk)

@@ -47,6 +47,7 @@ class Feed:
         self.urgent = False  # the process is waiting for its trace to be saved
         self.changed_rows = 0
         self.progress_ns = time.time_ns()  # when it last recorded anything
+        self._polled_ns = 0
         self._journal_bytes = self.ring.saved_journal_bytes or len(first)
         self._events: list[RawEvent] = []
         self._written = 0
@@ -77,24 +78,31 @@ class Feed:
 
     def poll(self, now: int, last_chance: bool = False) -> None:
         """`last_chance`: do not wait for a dead process's parent to say how it ended."""
-        self.ring.beat(now)
+        if not last_chance:  # one that only clears leftovers was never this ring's collector
+            self.ring.beat(now)
         if self.resumed:
             return
         if self.alive and (last_chance or now - self._checked_ns > _LIVENESS_EVERY_NS):
             self._check_process(now)
         if self.changed_rows < _MOST_ROWS_HELD or not self.alive:
+            self._polled_ns = self.ring.polled_ns  # first, so that its answers are drained too
             self.changed_rows = self.ring.drain(not self.alive)
         if self.ring.written != self._written:
             self._written, self.progress_ns = self.ring.written, now
         # After the ring, so that every row finds the events that it refers to.
         self._read_journal(now)
         if not self.alive and (last_chance or now - self._died_ns > _PARENT_GRACE_NS):
+            if self._polled_ns:
+                self.note_alive(self._polled_ns)
             if not self._has_exit:
                 self.add("exit", self._died_ns, {"how": "vanished", "by": "collector"})
             self.finished = self.urgent = True
 
     def add(self, name: str, time_ns: int, data: Any) -> None:
         self._append((name, time_ns, json.dumps(data)))
+
+    def note_alive(self, time_ns: int) -> None:
+        self.add("alive", time_ns, {"polled_ns": self._polled_ns} if self._polled_ns else {})
 
     def take(self) -> Chunk:
         rows, split_lengths, split_values, lost, ticket = self.ring.take()

@@ -20,7 +20,7 @@ _TIMEOUT_SECONDS = 600
 _RETRY_AFTER_SECONDS = 24 * 3600
 _OPTIONAL_METHODS = (
     *("blockCurrentStream", "getFutureResult", "getDuration", "getSequencenumber"),
-    "getTimeout",
+    *("getTimeout", "getCompletionKey"),
 )
 _FORWARDED_METHODS = {
     *_OPTIONAL_METHODS,

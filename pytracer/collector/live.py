@@ -20,6 +20,7 @@ from pytracer.trace.process import Event
 _EXCHANGE_EVERY_SECONDS = 0.5
 _SLOWEST_NODE_SECONDS = 10  # how long a verdict waits for another node's snapshot
 _MOST_CLASHES = 64
+_DYING_SECONDS = 5  # an abort frees the streams, and the hosts run on for a moment
 
 
 class Live:
@@ -28,6 +29,7 @@ class Live:
         self.family, self.pulse, self.digests = family, Pulse(), Digests()
         self.watch = StallWatch(family, self.pulse, limits.stall_after)
         self.announcer = Announcer(family, say) if say else None
+        self._last_word: Announcer | None = None
         self.stalled_for = 0.0  # on every node
         self.stuck_for = 0.0  # the same, not counting imports
         self.failed = False  # the command ended badly
@@ -40,6 +42,7 @@ class Live:
         self._digested = 0
         self._clashes: set[str] = set()
         self._troubles = self._rounds = 0
+        self._troubled_at = -math.inf
 
     @property
     def busy(self) -> bool:
@@ -49,6 +52,10 @@ class Live:
 
     def observers(self) -> list[Observer]:
         return [self.family, self.pulse, self.digests, self.watch, self]
+
+    def note_abort(self) -> None:
+        """The deaths that follow are no news. The verdict comes once they have had their say."""
+        self._last_word, self.announcer = self.announcer if self._leads else None, None
 
     def saved(self, recording: Recording, calls: Calls, events: list[Event]) -> None:
         return
@@ -64,7 +71,9 @@ class Live:
 
     def close(self, collector: Collector, hurry: bool) -> None:
         try:
-            if self.announcer and not hurry:
+            if self._last_word and not hurry:
+                self._last_word.conclude()
+            elif self.announcer and not hurry:
                 self._exchange()
                 if self._leads:
                     self.announcer.finish(self.failed)
@@ -83,10 +92,15 @@ class Live:
         # Only ranks make progress, once there are any. Their launcher may be on a node of its own.
         nodes = [node for node in nodes if node.has_ranks] or nodes
         earlier, self.stalled_for = self.stalled_for, min(node.stalled_for for node in nodes)
+        troubles = sum(node.troubles for node in nodes)
+        is_troubled, self._troubles = troubles > self._troubles, troubles
+        if is_troubled:
+            self._troubled_at = time.monotonic()
         if self.announcer and self.stalled_for < min(earlier, self._stall_after):
-            self.announcer.resumed()
+            moved_at = time.monotonic() - self.stalled_for
+            self.announcer.resumed(for_good=moved_at > self._troubled_at + _DYING_SECONDS)
         if self.announcer and self._leads:
-            self._compare(self.announcer, nodes)
+            self._compare(self.announcer, nodes, is_troubled)
 
     def _summarise(self) -> None:
         own, pulse = self._own, self.pulse
@@ -98,13 +112,12 @@ class Live:
             own.blocks, clashes = self.digests.merged()
             own.clashes = sorted(clashes)[:_MOST_CLASHES]
 
-    def _compare(self, announcer: Announcer, nodes: list[Summary]) -> None:
+    def _compare(self, announcer: Announcer, nodes: list[Summary], is_troubled: bool) -> None:
         clashes = merge(node.blocks for node in nodes)[1] if nodes[1:] else set()
         clashes.update(clash for node in nodes for clash in node.clashes)
-        troubles = sum(node.troubles for node in nodes)
-        if clashes - self._clashes or troubles > self._troubles:
+        if clashes - self._clashes or is_troubled:
             announcer.request(Reason.SUSPICION)
-        self._clashes, self._troubles = clashes, troubles
+        self._clashes = clashes
         rounds = sum(node.rounds for node in nodes)
         overdue = self.stalled_for - self._stall_after
         ready = all(node.has_evidence for node in nodes) or overdue > _SLOWEST_NODE_SECONDS

@@ -8,7 +8,7 @@ from collections import defaultdict
 from pytracer.collector.collector import Collector, Recording
 from pytracer.trace.calls import Calls
 from pytracer.trace.process import Event
-from pytracer.trace.vocabulary import Flag, Op
+from pytracer.trace.vocabulary import DEVICE_MARKS, Flag, Op
 
 _MILESTONES = ("rank", "group", "phase", "launch", "comm_init")
 _LONGEST_TICK_SECONDS = 2  # after a longer one, the job was suspended or the disk was stuck
@@ -21,24 +21,30 @@ class Pulse:
         self.beats = 0  # rises with each sign of progress
         self.troubles = 0  # rises when a call fails or a process ends badly
         self.has_ranks = False
-        self._captured = False
-        self._open: dict[Recording, set[int]] = defaultdict(set)
+        self._capturing: set[Recording] = set()
+        self._with_visible_replays: set[Recording] = set()
+        self._open: dict[Recording, dict[int, bool]] = defaultdict(dict)  # does it explain a wait?
         self._ticked = time.monotonic()
 
     @property
     def stalled_for(self) -> float:
-        """Replaying a CUDA graph makes no calls, so after a capture silence alone is no stall."""
-        return 0 if self._captured and not any(self._open.values()) else self.quiet
+        """Silence alone is no stall where graphs may be replayed unseen, as by a static runtime."""
+        unseen = self._capturing - self._with_visible_replays
+        return 0 if unseen and not any(self._open.values()) else self.quiet
 
     def pids_in_calls(self) -> set[int]:
-        return {recording.feed.pid for recording, calls in self._open.items() if calls}
+        return {
+            recording.feed.pid for recording, calls in self._open.items() if any(calls.values())
+        }
 
     def saved(self, recording: Recording, calls: Calls, events: list[Event]) -> None:
         self.has_ranks |= recording.file.rank is not None
         failed = bool(calls["error"].any()) or any(map(_is_failure, events))
         self.troubles += failed
         if len(calls):
-            self._track(self._open[recording], calls)
+            self._track(recording, calls)
+        if any(event.name == "graphs" for event in events):
+            self._with_visible_replays.add(recording)
         # Giving up, and the clean-up that follows it, is no progress.
         if not failed and (len(calls) or any(map(_is_milestone, events))):
             age = (time.time_ns() - recording.feed.progress_ns) / 1e9
@@ -46,6 +52,8 @@ class Pulse:
             self.beats += 1
         if recording.feed.finished:
             self._open.pop(recording, None)
+            self._capturing.discard(recording)
+            self._with_visible_replays.discard(recording)
 
     def tick(self, collector: Collector) -> None:
         now = time.monotonic()
@@ -55,18 +63,22 @@ class Pulse:
     def close(self, collector: Collector, hurry: bool) -> None:
         return
 
-    def _track(self, open_: set[int], calls: Calls) -> None:
-        flags, ids = calls["flags"], calls["call"]
+    def _track(self, recording: Recording, calls: Calls) -> None:
+        flags, ids, open_ = calls["flags"], calls["call"], self._open[recording]
         captured = flags & Flag.CAPTURED.value > 0
-        self._captured |= bool(captured.any())
+        if captured.any():
+            self._capturing.add(recording)
         unfinished = (flags & Flag.WATCHED.value > 0) & (calls["done_ns"] == 0)
-        timed = flags & Flag.DEVICE_TIMED.value > 0
-        unfinished = (unfinished & ~timed) | (timed & (calls["device_ended_ns"] == 0))
+        marked = flags & DEVICE_MARKS > 0
+        unfinished = (unfinished & ~marked) | (marked & (calls["device_ended_ns"] == 0))
         pending = (unfinished | (calls["returned_ns"] == 0)) & (calls["op"] <= Op.COMM_INIT)
         pending &= ~captured & (calls["error"] == 0)
-        if open_:
-            open_.difference_update(ids.tolist())
-        open_.update(ids[pending][: max(0, _MOST_OPEN - len(open_))].tolist())
+        for id_ in open_.keys() & ids.tolist() if open_ else ():
+            del open_[id_]
+        rows = pending.nonzero()[0][: max(0, _MOST_OPEN - len(open_))]
+        # A message on the device may have been posted early, with the host anywhere by now.
+        explains = ~marked[rows] | (calls["op"][rows] < Op.SEND)
+        open_.update(zip(ids[rows].tolist(), explains.tolist(), strict=True))
 
 
 def _is_milestone(event: Event) -> bool:

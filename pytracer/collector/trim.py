@@ -14,7 +14,7 @@ from pytracer.trace.calls import Calls, Column
 from pytracer.trace.history import History
 from pytracer.trace.process import Event, Process
 from pytracer.trace.schema import ROW
-from pytracer.trace.vocabulary import Flag, Op
+from pytracer.trace.vocabulary import DEVICE_MARKS, Flag, Op
 
 DEFAULT_MAX_MB = 64
 _SMALLEST_MAX_MB = 0.25
@@ -63,9 +63,9 @@ def _rows_to_keep(calls: Calls, cap: int) -> Column:
         sizes += 8 * (calls.splits.ends - calls.splits.starts)
     kept = np.cumsum(sizes) <= cap * _START_UP
     kept |= np.cumsum(sizes[::-1])[::-1] <= cap * _RECENT
-    timed = calls["flags"] & Flag.DEVICE_TIMED.value > 0
+    marked = calls["flags"] & DEVICE_MARKS > 0
     watched = calls["flags"] & Flag.WATCHED.value > 0
-    unfinished = np.where(timed, calls["device_ended_ns"] == 0, watched & (calls["done_ns"] == 0))
+    unfinished = np.where(marked, calls["device_ended_ns"] == 0, watched & (calls["done_ns"] == 0))
     notable = (unfinished | (calls["error"] != 0)) & ~kept
     kept |= notable & (np.cumsum(sizes * notable) <= cap * _UNFINISHED)
     # Each group's and each pair's last call says how far the rank has got.

@@ -49,7 +49,7 @@ def _routine(name: str, cues: str, after: str = "", before: str = "") -> Message
 
 
 _GROUP = (
-    r"\[(?:PG (?:ID \d+ PG GUID (?P<guid>[\w-]{1,64})|(?P<pg>[\w-]{1,64}?)) "
+    r"\[(?:PG (?:(?:ID \d+ PG )?GUID (?P<guid>[\w-]{1,64})|(?P<pg>[\w-]{1,64}?)) "
     r"(?:\((?P<description>[^\[\]]{0,80})\))? )?Rank #index\] "
 )
 _RETHROWN = r"(?:[\w\s]{0,50}terminated with exception: (?:\[Rank \d+\] )?)?"
@@ -209,7 +209,11 @@ _NCCL = (
         r"(?:parent 0x(?P<parent>[0-9a-f]+) (?:\w+Count #split )?color #color key -?\d+ )?"
         r"(?:commId (?P<split_id>0x[0-9a-f]+) )?- Init (?P<state>START|COMPLETE)",
     ),
-    Message("duplicate_device", "Duplicate GPU detected"),
+    Message(
+        "duplicate_device",
+        "Duplicate GPU detected|Multiple ranks detected using the same GPU|"
+        "Multiple Ranks are using the same GPU",
+    ),
     Message("truncated", "message truncated|Message truncated", " : receiv"),
     Message("truncated", "collective mismatch error|Mismatched collective detected"),
     Message("nccl_versions", "Mismatched NCCL version|NCCL version mismatch with remote peer"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import re
 import shutil
 from typing import Any
 
@@ -12,6 +13,11 @@ from pytracer.probe.npu_smi import parse_npu_smi
 _NPU_SMI_HOMES = "/usr/local/sbin:/usr/local/bin:/usr/local/Ascend/driver/tools"
 _GPU_FIELDS = "index,uuid,name,ecc.errors.uncorrected.volatile.total,temperature.gpu"
 _GPU_FAULTS = ("requires reset", "is lost", "unknown error", "err!")
+_LOST = re.compile(
+    r"device handle for GPU ?(?:(?P<index>\d+): )?(?P<bus>[0-9a-f]+:[0-9a-f]+:[0-9a-f]+\.\d): "
+    r"(?P<why>[^.\n]+)",
+    re.IGNORECASE,
+)
 _SECONDS = 15
 
 
@@ -51,7 +57,16 @@ def _gpus(path: str, seconds: float) -> dict[str, Any]:
                 devices[uuid]["pids"].append(int(pid))
     lost = next((line for line in answer.text.splitlines() if "device handle" in line), "")
     problem = f"nvidia-smi says: {lost}" if lost else _problem("nvidia-smi", answer.status, seconds)
-    return {"devices": list(devices.values()), "problem": problem}
+    return {
+        "devices": [*devices.values(), *map(_lost_gpu, _LOST.finditer(answer.text))],
+        "problem": problem,
+    }
+
+
+def _lost_gpu(found: re.Match[str]) -> dict[str, Any]:
+    """Older releases give only its bus id."""
+    id_ = f"gpu:{found['index'] or found['bus']}"
+    return {"id": id_, "bus": found["bus"], "health": found["why"].strip(), "pids": []}
 
 
 def _gpu(row: list[str]) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from typing import Any
 
 _BUS = re.compile(r"[0-9A-Fa-f]{4}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.\d|NA")
-_CARD = re.compile(r"(\d{1,4}) +(\S*[A-Za-z]\S*)")
-_NUMBERS = re.compile(r"\d{1,4}( +\d{1,4})?")
+_CARD = re.compile(r"(\d{1,6}) +(\S*[A-Za-z]\S*)")
+_NUMBERS = re.compile(r"\d{1,6}( +\d{1,6})?")
 _HEALTH = re.compile(r"[A-Za-z]+")
 
 
@@ -30,6 +30,8 @@ def parse_npu_smi(lines: Iterable[str]) -> list[dict[str, Any]]:
                 chips.pop((card[0], -1), None)
                 id_ = numbers[1] if len(numbers) > 1 else card[0]
                 chips[card[0], numbers[0]] = _device(id_, card, cells[1])
+                if id_ != card[0] or numbers[0]:
+                    chips[card[0], numbers[0]] |= {"board": card[0], "chip": numbers[0]}
             elif cells[1].isdecimal() and (chip := chips.get((numbers[0], numbers[-1]))):
                 chip["pids"] += [int(cell) for cell in (cells[1], *cells[4:5]) if cell.isdecimal()]
     return list(chips.values())

@@ -30,6 +30,7 @@ _IDLE_SHARE = 0.02
 _MOST_ASKED = 32
 _MOST_ESSENTIAL = 16
 _RANKS_PER_NODE = 8
+_DRIVERS = ("libcuda.so", "libascendcl.so")
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,8 +117,15 @@ def _is_idle(data: dict[str, Any]) -> bool:
 
 def _is_still(pid: int, data: dict[str, Any]) -> bool:
     """Pausing a process that is in the kernel for good would hang the reader too."""
-    asleep = _is_idle(data) and data["state"] != "disk" and not data["wakeups"]
-    return asleep and can_be_paused(pid)
+    asleep = _is_idle(data) and not data["wakeups"]
+    on_one_line = "threads" in data and not data["threads"][0]["moving"]
+    # A host that waits for its device spins or polls, and only a native stack tells that from work.
+    still = asleep or (on_one_line and _has_device_driver(pid))
+    return still and data["state"] != "disk" and can_be_paused(pid)
+
+
+def _has_device_driver(pid: int) -> bool:
+    return any(os.path.basename(path).startswith(_DRIVERS) for path in mapped_files(pid))
 
 
 def _waits_in_futex(pid: int) -> bool:

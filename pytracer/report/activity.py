@@ -13,7 +13,7 @@ from pytracer.analysis.state import RankState
 from pytracer.report.sightings import describe_snapshot
 from pytracer.trace.calls import Calls, Column
 from pytracer.trace.process import Frame, Process
-from pytracer.trace.trace import step_marks, step_numbers, with_device_times
+from pytracer.trace.trace import finished_on_device, step_marks, step_numbers, with_device_times
 from pytracer.trace.vocabulary import Code, Flag, Op
 
 
@@ -52,7 +52,7 @@ def activity_of(state: RankState, calls: Calls) -> Activity:
     own = calls if shown.all() else calls.take(shown)
     began, ended = (times[shown] for times in with_device_times(calls))
     done = np.maximum(own["done_ns"], ended)
-    status = np.where(done > 0, Status.FINISHED, Status.QUEUED)
+    status = np.where((done > 0) | finished_on_device(calls)[shown], Status.FINISHED, Status.QUEUED)
     watched = own["flags"] & (Flag.WATCHED | Flag.DEVICE_TIMED).value > 0
     watched &= own["flags"] & Flag.CAPTURED.value == 0
     if state.process.header.origin == "trace":

@@ -84,6 +84,7 @@ class Group:
     layer: str = "torch"
     description: str = ""
     aligned: bool = True  # False when it was first seen mid-life, so positions may be offset
+    cpu_side: bool = False  # of a torch group that has another backend for its devices
 
 
 @dataclass(frozen=True, slots=True)
@@ -236,6 +237,7 @@ def _group_from(data: Mapping[str, Any]) -> Group:
         layer=data.get("layer", "torch"),
         description=data.get("description", ""),
         aligned=data.get("aligned", True),
+        cpu_side=bool(data.get("cpu_side")),
     )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from pytracer.trace.calls import Calls, Column
 from pytracer.trace.communicators import name_members
 from pytracer.trace.process import Process
-from pytracer.trace.vocabulary import DTYPE_BYTES, Flag, Op
+from pytracer.trace.vocabulary import DEVICE_MARKS, DTYPE_BYTES, Flag, Op
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -58,16 +58,33 @@ def call_bytes(calls: Calls) -> Column:
     return np.asarray(elements * np.array(DTYPE_BYTES)[calls["dtype"]])
 
 
-def with_device_times(calls: Calls) -> tuple[Column, Column]:
-    """When each call began and ended on the device, taken from its library-level calls too."""
-    began, ended = calls["device_began_ns"].copy(), calls["device_ended_ns"].copy()
-    children = np.flatnonzero((calls["parent"] > 0) & (calls["flags"] & Flag.DEVICE_TIMED > 0))
+def rows_and_their_causes(calls: Calls, wanted: Column) -> tuple[Column, Column]:
+    """Pairs of rows, in order: each wanted row with itself, and with its torch call's if any."""
+    own = np.flatnonzero(wanted)
+    children = own[calls["parent"][own] > 0]
     parents = np.searchsorted(calls["call"], calls["parent"][children]).clip(max=len(calls) - 1)
     known = calls["call"][parents] == calls["parent"][children]
-    children, parents = children[known], parents[known]
-    began[parents[::-1]] = began[children[::-1]]  # the last assignment wins: the first child's
-    ended[parents] = ended[children]
+    return np.append(own, children[known]), np.append(own, parents[known])
+
+
+def with_device_times(calls: Calls) -> tuple[Column, Column]:
+    """When each call began and ended on the device, taken from its library-level calls too.
+
+    Untimed marks give none: their times are those of a poll.
+    """
+    timed = calls["flags"] & Flag.DEVICE_MARKED.value == 0
+    began, ended = calls["device_began_ns"] * timed, calls["device_ended_ns"] * timed
+    marked, rows = rows_and_their_causes(calls, calls["flags"] & Flag.DEVICE_TIMED.value > 0)
+    began[rows[::-1]] = began[marked[::-1]]  # the last assignment wins: the first child's
+    ended[rows] = ended[marked]
     return began, ended
+
+
+def finished_on_device(calls: Calls) -> Column:
+    marked, rows = rows_and_their_causes(calls, calls["flags"] & DEVICE_MARKS > 0)
+    finished = np.zeros(len(calls), bool)
+    finished[rows] = calls["device_ended_ns"][marked] > 0
+    return finished
 
 
 def step_marks(calls: Calls) -> Column:

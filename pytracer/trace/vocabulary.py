@@ -41,6 +41,7 @@ class Op(Code):
     COMM_DESTROY = 15
     STEP = 16
     SPAN = 17
+    GRAPH_LAUNCH = 18
 
     @property
     def is_collective(self) -> bool:
@@ -99,6 +100,8 @@ class Flag(IntFlag):
     WATCHED = 16
     REJECTED = 32
     DEVICE_TIMED = 64
+    DEVICE_MARKED = 128
+    REPLAY = 256
 
 
 class Mark(Code):
@@ -116,6 +119,7 @@ class Mark(Code):
     CLEAR_FLAGS = 11
 
 
+DEVICE_MARKS = (Flag.DEVICE_TIMED | Flag.DEVICE_MARKED).value  # either kind shows its end
 NO_PEER = -1
 NO_GROUP = -1
 UNKNOWN_COUNT = -1

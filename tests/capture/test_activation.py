@@ -98,3 +98,12 @@ def test_an_exception_in_a_multiprocessing_rank_is_the_verdict(native_hook, tmp_
     verdict = pytracer.analyze(tmp_path / "traces").verdict
     assert (verdict.kind, verdict.culprits) == ("rank_died", (1,))
     assert "ValueError: planted" in verdict.summary
+
+
+@pytest.mark.parametrize("replacement", ["copy", "chain"])
+def test_groups_are_announced_once_after_torch_npu_replaces_their_helper(run_ranks, replacement):
+    outcome = run_ranks("capture/replaced_helper.py", replacement, ranks=2)
+
+    process = pytracer.load(outcome.directory).ranks[1]
+    assert [(g.name, g.aligned) for g in process.groups.values()] == [("0", True), ("1", True)]
+    assert [e.data["state"] for e in process.named("phase")] == ["began", "ended"] * 3

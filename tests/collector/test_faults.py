@@ -96,7 +96,8 @@ def test_a_killed_collector_is_replaced_and_nothing_is_lost(start):
     job = start()
     job.record(5)
     job.wait_for_saved(5)
-    job.collector().kill()
+    (collector := job.collector()).kill()
+    wait_until(lambda: collector not in descendants(job.process))
     job.record(5)
 
     (warning,) = job.finish()

@@ -1,7 +1,8 @@
-// A stand-in libascendcl.so: devices, contexts and events.
+// A stand-in libascendcl.so: devices, contexts, events and graphs.
 #include <unistd.h>
 
 #include <atomic>
+#include <cstdlib>
 #include <memory>
 
 #include "device.h"
@@ -41,6 +42,27 @@ int aclrtSetDevice(int32_t device) {
 int aclrtGetDevice(int32_t* device) {
     *device = g_device;
     return t_context ? kSuccess : kNoContext;
+}
+
+// As in a container that was given the cards from STAND_IN_FIRST_CARD on.
+int aclrtGetPhyDevIdByUserDevId(int32_t device, int32_t* physical) {
+    const char* first = getenv("STAND_IN_FIRST_CARD");
+    *physical = device + (first ? atoi(first) : 0);
+    return first ? kSuccess : kInternal;
+}
+
+void stand_in_synchronize(void* stream) {
+    synchronize(stream);
+}
+
+int aclmdlRICaptureEnd(void* stream, std::vector<Work>** model) {
+    *model = new std::vector<Work>(endCapture(stream));
+    return kSuccess;
+}
+
+int aclmdlRIExecuteAsync(std::vector<Work>* model, void* stream) {
+    for (const Work& work : *model) enqueue(stream, work);
+    return kSuccess;
 }
 
 int aclrtGetCurrentContext(void** context) {
@@ -90,6 +112,7 @@ int aclrtStreamWaitEvent(void* stream, Event* event) {
 }
 
 int aclrtQueryEventStatus(Event* event, int* status) {
+    mayBlock("aclrtQueryEventStatus");
     *status = !(*event)->isPending();
     return fails("aclrtQueryEventStatus") ? kInternal : kSuccess;
 }

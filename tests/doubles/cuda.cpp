@@ -1,7 +1,10 @@
 // A stand-in libcuda.so.1. It runs the stamp kernel on the host, and aborts on what would ruin a
-// graph capture. It has no function that synchronises, so tracing cannot call one.
+// graph capture. None of its CUDA functions synchronises, so tracing cannot call one.
+#include <atomic>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <memory>
 #include <vector>
 
 #include "device.h"
@@ -16,6 +19,10 @@ using CUstreamCaptureStatus = int;
 using CUstreamCaptureMode = int;
 using CUcontext = void*;
 using CUstream = void*;
+using CUevent = void*;
+struct CUuuid {
+    char bytes[16];
+};
 using CUmodule = void*;
 using CUfunction = void*;
 #endif
@@ -25,6 +32,7 @@ using namespace stand_in;
 namespace {
 
 constexpr auto kSuccess = CUresult(0), kNotFound = CUresult(500), kUnknown = CUresult(999);
+constexpr auto kNotReady = CUresult(600), kIllegalAddress = CUresult(700);
 constexpr int kRelaxed = 2;
 
 char g_contexts[64];  // one for each device
@@ -34,6 +42,18 @@ thread_local std::vector<char*> t_pushed;
 char* currentContext() {
     static const char* const rank = getenv("STAND_IN_RANK");
     return t_pushed.empty() ? g_contexts + (rank ? atoi(rank) : 0) : t_pushed.back();
+}
+
+struct EventState {
+    char* context = currentContext();
+    std::atomic<int> recorded{0}, reached{0};
+};
+
+// A stream may still hold an event that has been destroyed.
+using Event = std::shared_ptr<EventState>;
+
+Event& eventOf(CUevent handle) {
+    return *reinterpret_cast<Event*>(handle);
 }
 
 struct Module {
@@ -52,6 +72,52 @@ extern "C" {
 
 CUresult cuCtxGetCurrent(CUcontext* context) {
     *context = reinterpret_cast<CUcontext>(currentContext());
+    return kSuccess;
+}
+
+void stand_in_synchronize(void* stream) {
+    synchronize(stream);
+}
+
+CUresult cuCtxSetCurrent(CUcontext context) {
+    t_pushed = {reinterpret_cast<char*>(context)};
+    return kSuccess;
+}
+
+CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
+    memset(uuid->bytes, 0xa0 + device, sizeof uuid->bytes);
+    return kSuccess;
+}
+
+CUresult cuDeviceGetPCIBusId(char* text, int length, CUdevice device) {
+    snprintf(text, length, "0000:%02X:00.0", 0xe0 + device);
+    return kSuccess;
+}
+
+CUresult cuEventCreate(CUevent* event, unsigned) {
+    *event = reinterpret_cast<CUevent>(new Event(new EventState));
+    return fails("cuEventCreate") ? kUnknown : kSuccess;
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+    const Event state = eventOf(event);
+    if (isCapturing(stream)) violation("an event was captured, and can never be queried");
+    if (state->context != currentContext()) violation("an event was used in another context");
+    if (state->reached < state->recorded) violation("an event was reused before it was reached");
+    if (fails("cuEventRecord")) return kUnknown;
+    ++state->recorded;
+    enqueue(stream, [state] { ++state->reached; });
+    return kSuccess;
+}
+
+CUresult cuEventQuery(CUevent event) {
+    mayBlock("cuEventQuery");
+    if (unsafeDuringCapture("cuEventQuery") != kSuccess) return kIllegalAddress;
+    return eventOf(event)->reached < eventOf(event)->recorded ? kNotReady : kSuccess;
+}
+
+CUresult cuEventDestroy_v2(CUevent event) {
+    delete &eventOf(event);
     return kSuccess;
 }
 

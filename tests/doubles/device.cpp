@@ -1,5 +1,6 @@
 #include "device.h"
 
+#include <sched.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -8,6 +9,7 @@
 #include <cstring>
 #include <deque>
 #include <thread>
+#include <utility>
 
 namespace stand_in {
 namespace {
@@ -16,36 +18,36 @@ class Stream {
   public:
     Stream() { std::thread(&Stream::run, this).detach(); }
 
-    void push(std::function<void()> work) {
+    void push(Work work) {
         std::lock_guard<std::mutex> lock(d_mutex);
         d_queue.push_back(std::move(work));
         d_changed.notify_all();
     }
 
-    void synchronize() {
-        std::unique_lock<std::mutex> lock(d_mutex);
-        d_changed.wait(lock, [&] { return d_queue.empty(); });
+    bool isIdle() {
+        std::lock_guard<std::mutex> lock(d_mutex);
+        return d_queue.empty();
     }
 
     std::atomic<bool> capturing{false};
+    std::vector<Work> captured;
 
   private:
     void run() {
         std::unique_lock<std::mutex> lock(d_mutex);
         while (true) {
             d_changed.wait(lock, [&] { return !d_queue.empty(); });
-            const std::function<void()> work = d_queue.front();
+            const Work work = d_queue.front();
             lock.unlock();
             work();
             lock.lock();
             d_queue.pop_front();
-            d_changed.notify_all();
         }
     }
 
     std::mutex d_mutex;
     std::condition_variable d_changed;
-    std::deque<std::function<void()>> d_queue;
+    std::deque<Work> d_queue;
 };
 
 std::atomic<int> g_captures;
@@ -56,10 +58,27 @@ Stream& streamOf(void* handle) {
     return *byDefault;
 }
 
+bool isDue(const char* setting, const char* name, std::atomic<int>& calls) {
+    const size_t length = strlen(name);
+    return setting && strncmp(setting, name, length) == 0 && setting[length] == ':' &&
+           calls++ >= atoi(setting + length + 1);
+}
+
 }  // namespace
 
-void enqueue(void* stream, std::function<void()> work) {
-    if (!isCapturing(stream)) streamOf(stream).push(std::move(work));
+void enqueue(void* stream, Work work) {
+    if (isCapturing(stream)) return streamOf(stream).captured.push_back(std::move(work));
+    streamOf(stream).push(std::move(work));
+}
+
+std::vector<Work> endCapture(void* stream) {
+    streamOf(stream).capturing = false;
+    --g_captures;
+    return std::exchange(streamOf(stream).captured, {});
+}
+
+void synchronize(void* stream) {
+    while (!streamOf(stream).isIdle()) sched_yield();
 }
 
 bool isCapturing(void* stream) {
@@ -73,10 +92,13 @@ bool anyStreamIsCapturing() {
 bool fails(const char* name) {
     static const char* const setting = getenv("STAND_IN_FAIL");
     static std::atomic<int> calls;
-    if (!setting) return false;
-    const size_t length = strlen(name);
-    return strncmp(setting, name, length) == 0 && setting[length] == ':' &&
-           calls++ >= atoi(setting + length + 1);
+    return isDue(setting, name, calls);
+}
+
+void mayBlock(const char* name) {
+    static const char* const setting = getenv("STAND_IN_BLOCK");
+    static std::atomic<int> calls;
+    while (isDue(setting, name, calls)) sleep(1);
 }
 
 void violation(const char* what) {
@@ -96,10 +118,6 @@ void* stand_in_stream() {
     return new Stream;
 }
 
-void stand_in_synchronize(void* stream) {
-    streamOf(stream).synchronize();
-}
-
 void stand_in_kernel(void* stream, int milliseconds) {
     enqueue(stream, [=] {
         while (milliseconds < 0) sleep(1);
@@ -108,6 +126,7 @@ void stand_in_kernel(void* stream, int milliseconds) {
 }
 
 void stand_in_capture(void* stream, int on) {
-    streamOf(stream).capturing = on;
-    g_captures += on ? 1 : -1;
+    if (!on) return void(endCapture(stream));
+    streamOf(stream).capturing = true;
+    ++g_captures;
 }

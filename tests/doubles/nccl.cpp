@@ -288,6 +288,25 @@ ncclResult_t ncclCommGrow(ncclComm_t comm, int nRanks, const ncclUniqueId*, int 
     return join(newcomm, "grown", nRanks, comm ? comm->rank : rank, config);
 }
 
+ncclResult_t ncclCommSuspend(ncclComm_t comm, int) {
+    Comm barrier(comm->name + "-barrier" + std::to_string(++comm->children), comm->size,
+                 comm->rank);
+    return barrier.awaitMembers() ? kSuccess : kRemoteError;
+}
+
+ncclResult_t ncclCommResume(ncclComm_t comm) {
+    return ncclCommSuspend(comm, 0);
+}
+
+#ifndef REAL_HEADER  // they are newer than the header that the tests have
+ncclResult_t ncclAllReduceConfig(const void* sendbuff, void* recvbuff, size_t count,
+                                 ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                                 cudaStream_t stream, const char* config) {
+    if (strcmp(config, "config") != 0) violation("the last argument was not passed on");
+    return ncclAllReduce(sendbuff, recvbuff, count, datatype, op, comm, stream);
+}
+#endif
+
 ncclResult_t ncclCommRevoke(ncclComm_t comm, int) {
     return ncclCommAbort(comm);
 }

@@ -5,6 +5,7 @@ RANKS is a list such as 0,1. Much cheaper than torchrun, and it leaves survivors
 
 import ctypes
 import gc
+import importlib
 import os
 import runpy
 import sys
@@ -17,6 +18,8 @@ sys.argv = sys.argv[2:]
 sys.path.insert(0, os.path.dirname(script))
 if os.environ.get("REFUSE_PTRACE"):
     ctypes.CDLL(None).prctl(SET_DUMPABLE := 4, 0, 0, 0, 0)
+for module in os.environ.get("IMPORT_BEFORE_FORK", "").split():
+    importlib.import_module(module)
 gc.freeze()
 for rank in ranks:
     if os.fork() == 0:

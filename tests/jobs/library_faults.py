@@ -193,6 +193,46 @@ def init_fails():
     library.init()
 
 
+def config_twin():
+    """A healthy job in which one rank calls the twin."""
+    comm = warmed_up()
+    if AT_FAULT:
+        size = ctypes.c_size_t(8)
+        library.lib.ncclAllReduceConfig(None, None, size, 7, 0, comm, library.stream, b"config")
+    else:
+        library.all_reduce(comm)
+    library.synchronize()
+    assert library.lib.ncclCommSuspend(comm, 1) == library.lib.ncclCommResume(comm) == 0
+
+
+def never_suspends():
+    comm = warmed_up()
+    if not AT_FAULT:
+        library.lib.ncclCommSuspend(comm, 1)
+
+
+def stuck_before_replay():
+    comm, model = warmed_up(), ctypes.c_void_p()
+    library.capture(True)
+    library.all_reduce(comm)
+    library.lib.aclmdlRICaptureEnd(library.stream, ctypes.byref(model))
+    for replay in range(1, 6):
+        if AT_FAULT and replay == 3:
+            library.kernel(-1)
+        library.lib.aclmdlRIExecuteAsync(model, library.stream)
+        library.synchronize()
+
+
+def many_calls():
+    """For several polls, so that events are used again."""
+    comm = warmed_up()
+    for _ in range(30):
+        queue_ahead(comm)
+        library.synchronize()
+        time.sleep(0.02)
+    library.destroy(comm)
+
+
 def captured():
     comm = warmed_up()
     library.capture(True)

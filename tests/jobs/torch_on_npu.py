@@ -1,8 +1,6 @@
-"""The real torch_npu on the stand-in CANN: torch_on_npu.py SCENARIO [RANK AT FAULT]"""
+"""The real torch_npu on the stand-in CANN, making each kind of call."""
 
-import ctypes
 import os
-import sys
 
 if os.environ.get("ACTIVATE_BY_IMPORT"):
     import pytracer.auto  # noqa: F401
@@ -12,8 +10,6 @@ import torch.distributed as dist
 import torch_npu  # noqa: F401
 
 from library_binding import RANK, WORLD_SIZE
-
-AT_FAULT = sys.argv[2:3] == [str(RANK)]
 
 
 def empty(count=8):
@@ -41,24 +37,9 @@ def healthy():
     dist.barrier()
 
 
-def size_mismatch():
-    all_reduces(3)
-    all_reduces(1, 16 if AT_FAULT else 8)
-    all_reduces(20)
-
-
-def stuck_kernel():
-    all_reduces(3)
-    torch.npu.synchronize()
-    if AT_FAULT:
-        stream = ctypes.c_void_p(torch.npu.current_stream().npu_stream)
-        ctypes.CDLL("libascendcl.so").stand_in_kernel(stream, -1)
-    all_reduces(20)
-
-
 torch.npu.set_device(RANK)
 store = f"file://{os.environ['STAND_IN_DIR']}/store"
 dist.init_process_group("hccl", store, rank=RANK, world_size=WORLD_SIZE)
-globals()[sys.argv[1]]()
+healthy()
 torch.npu.synchronize()
 dist.destroy_process_group()

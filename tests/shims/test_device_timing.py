@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 import pytracer
+from pytracer.trace.trace import holds_position
+from pytracer.trace.vocabulary import Flag
 from support.environments import CHECKOUT
 from support.reports import report_when
 from support.stand_ins import (
@@ -46,14 +48,55 @@ def test_each_call_is_queued_started_and_finished_on_the_hosts_clock(tmp_path, l
     assert send["device_ended_ns"] == recv["device_ended_ns"]
 
 
+def marks_of(traces, rank=0):
+    """For each call that holds a position: whether it has untimed marks, and whether it ended."""
+    calls = pytracer.load(traces).ranks[rank].calls()
+    calls = calls.take(holds_position(calls))
+    marked, ended = calls["flags"] & Flag.DEVICE_MARKED > 0, calls["device_ended_ns"] > 0
+    return set(zip(marked.tolist(), ended.tolist(), strict=True))
+
+
 @pytest.mark.parametrize(
-    ("library", "env"), [("nccl", {}), ("hccl", {}), ("nccl", {"PYTRACER_DEVICE_TIMING": 0})]
+    ("library", "env"), [("nccl", {}), ("hccl", {}), ("nccl", {"CUDA_DEVICE_MAX_CONNECTIONS": 1})]
 )
-def test_timing_is_off_unless_asked_for(tmp_path, library, env):
-    output, rows = healthy_run(library, tmp_path, env)
+def test_by_default_the_end_of_each_call_is_known_but_not_its_duration(tmp_path, library, env):
+    output = run_library_ranks(library_job(library, "many_calls"), tmp_path, ranks=2, env=env)
 
     assert output == ""
-    assert {row["device_began_ns"] for row in rows} == {None}
+    assert marks_of(tmp_path) == {(True, True)}
+    assert set(pytracer.load(tmp_path).collectives["device_ended_ns"].to_pylist()) == {None}
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_all_marks_can_be_switched_off(tmp_path, library):
+    output, _ = healthy_run(library, tmp_path, {"PYTRACER_DEVICE_TIMING": 0})
+
+    assert (output, marks_of(tmp_path)) == ("", {(False, False)})
+
+
+@pytest.mark.parametrize(
+    ("library", "query"), [("nccl", "cuEventQuery"), ("hccl", "aclrtQueryEventStatus")]
+)
+def test_a_query_that_never_returns_costs_only_evidence(tmp_path, library, query):
+    env = {"STAND_IN_BLOCK": f"{query}:1"}
+
+    output = run_library_ranks(library_job(library, "many_calls"), tmp_path, ranks=2, env=env)
+
+    assert output == ""
+    assert (True, False) in marks_of(tmp_path)
+    assert pytracer.analyze(tmp_path).verdict.kind == "healthy"
+
+
+@pytest.mark.parametrize("failing", ["cuEventCreate:2", "cuEventRecord:3", "cuEventQuery:1"])
+def test_a_failure_of_the_default_marks_is_on_record(tmp_path, failing):
+    env, function = {"STAND_IN_FAIL": failing}, failing.partition(":")[0]
+
+    output = run_library_ranks(library_job("nccl", "many_calls"), tmp_path, ranks=2, env=env)
+
+    (warning,) = output.splitlines()
+    assert f"device marks are off from here on: {function} failed" in warning
+    assert pytracer.load(tmp_path).ranks[1].last("driver_error").data["function"] == function
+    assert pytracer.analyze(tmp_path).verdict.kind == "healthy"
 
 
 @pytest.mark.parametrize(
@@ -84,11 +127,12 @@ def test_a_driver_that_cannot_register_memory_allocates_it(tmp_path):
     assert all(row["device_ended_ns"] for row in rows if row["bytes"])
 
 
-def test_a_single_hardware_queue_gets_no_marks(tmp_path):
+def test_a_single_hardware_queue_gets_marks_without_durations(tmp_path):
     output, rows = healthy_run("nccl", tmp_path, {**TIMED, "CUDA_DEVICE_MAX_CONNECTIONS": 1})
 
     assert "CUDA_DEVICE_MAX_CONNECTIONS=1" in output
     assert {row["device_began_ns"] for row in rows} == {None}
+    assert marks_of(tmp_path) == {(True, True)}
 
 
 @pytest.mark.parametrize("library", LIBRARIES)

@@ -11,8 +11,10 @@ import pytest
 import pytracer
 from pytracer.installation import library_path
 from pytracer.linkage import nccl_linkage
-from support.environments import CHECKOUT
-from support.processes import JOBS, PATIENCE, run
+from support.accelerator_jobs import Platform, check_scenario
+from support.accelerator_scenarios import SCENARIOS
+from support.environments import CHECKOUT, site_packages
+from support.processes import JOBS, run
 from support.real_libraries import (
     WITHOUT_GPU,
     cuda_torch,
@@ -20,13 +22,11 @@ from support.real_libraries import (
     torch_npu,
     torch_npu_package,
 )
-from support.reports import report_when
 from support.stand_ins import (
     ACTIVATIONS,
     TIMED,
     compile_,
     in_python,
-    library_ranks,
     run_library_ranks,
 )
 
@@ -50,15 +50,17 @@ print(json.dumps({
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_the_cuda_build_of_torch_binds_its_nccl_imports_to_the_shim(tmp_path, activation):
-    torch_dir = cuda_torch() / "torch"
+    torch_dir = site_packages(cuda_torch().parent) / "torch"
     relocations = subprocess.check_output(["readelf", "-rW", torch_dir / "lib/libtorch_cuda.so"])
     found = re.findall(r"(?m)^(\w+) .*JUMP_SLOT +0+ (nccl\w+)", relocations.decode())
     slots = {name: int(offset, 16) for offset, name in found}
     hooked = set(re.findall(r"X\((nccl\w+)", (CHECKOUT / "csrc/nccl/api.h").read_text()))
     command, preload = in_python(activation, "import json, torch", f"SLOTS = {slots}{READ_SLOTS}")
-    settings = {"PYTHONPATH": cuda_torch(), "PYTRACER_PYTHON": sys.executable, **WITHOUT_GPU}
+    settings = {"PYTRACER_PYTHON": sys.executable, **WITHOUT_GPU}
 
-    result = run(command, {**settings, "LD_PRELOAD": preload}, cwd=tmp_path)
+    result = run(
+        [cuda_torch() / "python", *command[1:]], {**settings, "LD_PRELOAD": preload}, cwd=tmp_path
+    )
 
     assert (result.returncode, result.stderr) == (0, "")
     assert len(hooked & slots.keys()) >= 18
@@ -77,8 +79,8 @@ def test_the_hccl_shim_agrees_with_the_headers_of_torch_npu():
     compile_("-std=c++17", "-fsyntax-only", *headers, f"-I{CHECKOUT}/csrc", shim)
 
 
-def npu_job(*arguments, **env):
-    command = [torch_npu() / "python", JOBS / "torch_on_npu.py", *arguments]
+def npu_job(**env):
+    command = [torch_npu() / "python", JOBS / "torch_on_npu.py"]
     return command, {"ranks": 3, "env": {**TIMED, "LD_LIBRARY_PATH": stand_in_cann(), **env}}
 
 
@@ -88,7 +90,7 @@ def npu_job(*arguments, **env):
     ids=["preload", "import", "no queue thread"],
 )
 def test_torch_npus_calls_are_each_reported_once(tmp_path, native_hook, preload, env):
-    command, options = npu_job("healthy", **env)
+    command, options = npu_job(**env)
 
     run_library_ranks(command, tmp_path, preload=preload, **options)
 
@@ -107,23 +109,12 @@ def test_torch_npus_calls_are_each_reported_once(tmp_path, native_hook, preload,
     assert len(threads) == (1 if "TASK_QUEUE_ENABLE" in env else 2)
 
 
+@pytest.mark.parametrize("order", ["before torch", "after torch"])
 @pytest.mark.parametrize(
-    ("fault", "kind"), [("size_mismatch", "mismatch"), ("stuck_kernel", "stuck_collective")]
+    "scenario", [s for s in SCENARIOS if "cuda" not in s.needs], ids=lambda s: s.name
 )
-def test_a_hang_of_torch_npu_gets_its_verdict(tmp_path, native_hook, fault, kind):
-    command, options = npu_job(fault, 2)
+def test_torch_npu_gets_the_verdicts_of_the_gpu(tmp_path, native_hook, scenario, order):
+    settings = {"LD_LIBRARY_PATH": stand_in_cann(), "PYTRACER_STALL_AFTER": 3, "ACTIVATE": order}
+    npu = Platform("npu", str(torch_npu() / "python"), settings)
 
-    with library_ranks(command, tmp_path, **options):
-        report = report_when(tmp_path, lambda report: report.verdict.culprits, PATIENCE)
-
-    assert (report.verdict.kind, report.verdict.culprits, report.verdict.seq) == (kind, (2,), 4)
-    assert "torch_on_npu.py:" in str(report)
-
-
-def test_gpu_check_passes_on_the_stand_ins():
-    command = [CHECKOUT / "tools/gpu-check", "--stand-ins", "--seconds", 1500]
-
-    result = run(command, {"PYTHON": sys.executable}, timeout=1600)
-
-    assert result.returncode == 0, result.stdout + result.stderr
-    assert "8 of 8 checks passed" in result.stdout
+    print(check_scenario(npu, scenario, tmp_path, "import"))

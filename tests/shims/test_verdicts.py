@@ -26,6 +26,8 @@ FAULTS = {  # the kind, the culprits when rank 2 is at fault, seq, and words of 
     "crossed_groups": ("deadlock", (2,), 4, "another order"),
     "all_receive_first": ("deadlock", (), 1, "rank 0 -> rank 3"),
     "all_await_a_message": ("deadlock", (), 1, "rank 0 -> rank 3"),
+    "stuck_before_replay": ("stuck_collective", (2,), 3, "graph replay #3"),
+    "never_suspends": ("missing_rank", (2,), 4, "barrier #4"),
     "stopped": ("host_stall", (2,), 4, "is stopped"),
     "never_enters_init": ("comm_init", (2,), None, "Rank 2 never entered the set-up"),
     "never_enters_subset": ("comm_init", (2,), None, "Rank 2 never entered"),
@@ -35,7 +37,15 @@ FAULTS = {  # the kind, the culprits when rank 2 is at fault, seq, and words of 
     "skips_second_init": ("comm_init", (2,), None, "rank 2 waits in a collective"),
 }
 NEED_NO_DEVICE = ["size_mismatch", "missing_rank", "all_await_a_message", "never_enters_subset"]
-ONLY_ON_NCCL = ("stuck_before_send", "stuck_behind_many", "crossed_inits", "other_size_in_init")
+ONLY_ON_NCCL = (
+    "stuck_before_send",
+    "stuck_behind_many",
+    "crossed_inits",
+    "other_size_in_init",
+    "never_suspends",
+)
+ONLY_ON_HCCL = ("stuck_before_replay",)  # the simulated GPU has CUDA's graphs
+UNMARKED = {"PYTRACER_DEVICE_TIMING": 0}
 
 
 def words_of(report):
@@ -67,24 +77,47 @@ def check_fault(library, fault, traces, env):
 
 @pytest.mark.parametrize(
     ("library", "fault"),
-    [("nccl", f) for f in FAULTS] + [("hccl", f) for f in FAULTS if f not in ONLY_ON_NCCL],
+    [("nccl", f) for f in FAULTS if f not in ONLY_ON_HCCL]
+    + [("hccl", f) for f in FAULTS if f not in ONLY_ON_NCCL],
 )
-def test_with_device_times_the_fault_gets_its_verdict(tmp_path, library, fault):
+def test_with_default_settings_the_fault_gets_its_verdict(tmp_path, library, fault):
+    check_fault(library, fault, tmp_path, {})
+
+
+@pytest.mark.parametrize(("library", "fault"), [("nccl", "stuck_kernel"), ("hccl", "dead_link")])
+def test_timed_marks_give_the_same_verdicts(tmp_path, library, fault):
     check_fault(library, fault, tmp_path, TIMED)
+
+
+def test_a_config_twin_is_the_same_collective(tmp_path):
+    run_library_ranks(library_job("nccl", "config_twin", 1), tmp_path)
+
+    rows = pytracer.load(tmp_path).collectives.to_pylist()
+    assert [r["op"] for r in rows if r["rank"] == 1] == ["all_reduce"] * 4 + ["barrier"] * 2
+    assert pytracer.analyze(tmp_path).verdict.kind == "healthy"
+
+
+@pytest.mark.parametrize(
+    ("library", "env", "card"),
+    [("nccl", {}, "GPU 2 of"), ("hccl", {"STAND_IN_FIRST_CARD": 4}, "NPU 6 of")],
+)
+def test_the_stuck_card_is_named_as_its_driver_names_it(tmp_path, library, env, card):
+    with library_ranks(library_job(library, "stuck_kernel", 2), tmp_path, env=env):
+        report_when(tmp_path, lambda report: f"Rank 2 runs on {card}" in words_of(report))
 
 
 @pytest.mark.parametrize(
     ("library", "fault"), list(zip(["nccl", "hccl"] * 2, NEED_NO_DEVICE, strict=True))
 )
 def test_host_records_alone_settle_some_faults(tmp_path, library, fault):
-    check_fault(library, fault, tmp_path, {})
+    check_fault(library, fault, tmp_path, UNMARKED)
 
 
 @pytest.mark.parametrize("library", ["nccl", "hccl"])
-def test_without_device_times_completion_is_unknown(tmp_path, library):
+def test_without_marks_completion_is_unknown(tmp_path, library):
     expected = ("inconclusive", (), None, "PYTRACER_DEVICE_TIMING=1")
 
-    settled(library_job(library, "stuck_kernel", 2), tmp_path, {}, expected)
+    settled(library_job(library, "stuck_kernel", 2), tmp_path, UNMARKED, expected)
 
 
 @pytest.mark.parametrize("library", ["nccl", "hccl"])
@@ -125,7 +158,7 @@ def test_ranks_that_abort_after_waiting_are_not_blamed(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("env", "kind", "culprits"), [({}, "inconclusive", ()), (TIMED, "stuck_collective", (2,))]
+    ("env", "kind", "culprits"), [(UNMARKED, "inconclusive", ()), ({}, "stuck_collective", (2,))]
 )
 def test_the_rank_whose_watchdog_fires_first_is_not_blamed(tmp_path, env, kind, culprits):
     verdict = verdict_after_endings("watchdog_ends_it", tmp_path, 1, env)
@@ -139,8 +172,9 @@ def test_ranks_that_learn_of_a_lost_peer_by_polling_are_not_blamed(tmp_path):
     assert (verdict.kind, verdict.culprits) == ("rank_died", (2,))
 
 
-def test_an_abort_does_not_make_a_stuck_call_look_finished(tmp_path):
-    run_library_ranks(library_job("nccl", "aborts"), tmp_path, 1, env={**TIMED, "STAND_IN_CUT": 4})
+@pytest.mark.parametrize("env", [{}, TIMED], ids=["default", "timed"])
+def test_an_abort_does_not_make_a_stuck_call_look_finished(tmp_path, env):
+    run_library_ranks(library_job("nccl", "aborts"), tmp_path, 1, env={**env, "STAND_IN_CUT": 4})
 
     verdict = pytracer.analyze(tmp_path).verdict
 

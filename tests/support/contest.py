@@ -17,6 +17,7 @@ import torch.distributed as dist
 import pytracer
 from pytracer.capture.hook_cache import hook_path
 from pytracer.collector.hook_build import HookBuild
+from pytracer.trace.vocabulary import Layer
 from support.processes import wait_until
 
 UNTRACED, FLIGHT_RECORDER = "untraced", "Flight Recorder"
@@ -31,7 +32,7 @@ def build_hook():
         HookBuild(torch_dir).finish()
 
 
-def take_turns(variants, prepare, ranks, rounds, turns):
+def take_turns(variants, prepare, ranks, rounds, turns, backend="gloo"):
     """`prepare()` runs once in each rank and returns the work, which returns a measurement.
 
     Returns rank 0's measurements for each variant, a row per round. Each round has new processes,
@@ -39,7 +40,7 @@ def take_turns(variants, prepare, ranks, rounds, turns):
     """
     build_hook()
     order = random.Random(0)
-    played = [_round(variants, prepare, ranks, turns, order) for _ in range(rounds)]
+    played = [_round(variants, prepare, ranks, turns, order, backend) for _ in range(rounds)]
     return {variant: np.array([results[variant] for results in played]) for variant in variants}
 
 
@@ -51,13 +52,13 @@ def typical_with_error(values):
     return float(medians.mean()), float(high - low) / 2
 
 
-def _round(variants, prepare, ranks, turns, order):
+def _round(variants, prepare, ranks, turns, order, backend):
     results = {variant: [] for variant in variants}
     with tempfile.TemporaryDirectory() as scratch:
         homes = {variant: Path(scratch, str(n)) for n, variant in enumerate(variants)}
         with contextlib.ExitStack() as stack:
             jobs = {
-                variant: stack.enter_context(_job(variant, prepare, ranks, homes[variant]))
+                variant: stack.enter_context(_job(variant, prepare, ranks, homes[variant], backend))
                 for variant in order.sample(variants, len(variants))
             }
             for _ in range(_WARM_UP_TURNS + turns):
@@ -72,12 +73,14 @@ def _round(variants, prepare, ranks, turns, order):
 
 
 @contextlib.contextmanager
-def _job(variant, prepare, ranks, home):
+def _job(variant, prepare, ranks, home, backend):
     home.mkdir()
     context = multiprocessing.get_context("fork")
     pipes = [context.Pipe() for _ in range(ranks)]
     processes = [
-        context.Process(target=_be_rank, args=(variant, prepare, rank, ranks, home, theirs))
+        context.Process(
+            target=_be_rank, args=(variant, prepare, rank, ranks, home, theirs, backend)
+        )
         for rank, (_, theirs) in enumerate(pipes)
     ]
     for process in processes:
@@ -93,17 +96,18 @@ def _job(variant, prepare, ranks, home):
             process.kill()
 
 
-def _be_rank(variant, prepare, rank, size, home, pipe):
+def _be_rank(variant, prepare, rank, size, home, pipe, backend):
     os.environ["TORCH_FR_BUFFER_SIZE"] = "2000" if variant == FLIGHT_RECORDER else "0"
     if variant in _HOOKS:
         os.environ["PYTRACER_HOOK"] = _HOOKS[variant]
         pytracer.start(home / "traces")
     torch.set_num_threads(1)
-    dist.init_process_group("gloo", f"file://{home}/store", rank=rank, world_size=size)
+    dist.init_process_group(backend, f"file://{home}/store", rank=rank, world_size=size)
     work = prepare()
     while pipe.recv():
         pipe.send(work())
-    recorded = "frames" in str(torch._C._distributed_c10d._dump_fr_trace())
+    dump = "_dump_fr_trace" if backend == "gloo" else "_dump_nccl_trace"
+    recorded = "frames" in str(getattr(torch._C._distributed_c10d, dump)())
     assert recorded == (variant == FLIGHT_RECORDER)
     dist.destroy_process_group()
 
@@ -113,4 +117,6 @@ def _check_trace(directory, hook):
     wait_until(lambda: all(rank.ending for rank in pytracer.load(directory).ranks.values()))
     for process in pytracer.load(directory).ranks.values():
         assert process.last("hook").data["kind"] == hook and not process.named("lost")
-        assert process.calls()["site"].all()
+        calls = process.calls()
+        assert calls["site"][calls["layer"] == Layer.TORCH].all()
+        assert calls["flags"][(calls["parent"] > 0) & (calls["seq"] > 0)].all()  # its marks

@@ -36,7 +36,7 @@ def pip_install(python, *arguments, **options):
 
 
 @contextlib.contextmanager
-def _locked(name):
+def locked(name):
     CACHE.mkdir(parents=True, exist_ok=True)
     with (CACHE / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -46,7 +46,7 @@ def _locked(name):
 def cached(name, recipe, make):
     """The directory that `make(directory)` fills. It is made again when `recipe` changes."""
     directory = CACHE / f"{name}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:8]}"
-    with _locked(name):
+    with locked(name):
         if not (directory / "complete").exists():
             shutil.rmtree(directory, ignore_errors=True)
             make(directory)
@@ -98,7 +98,7 @@ def from_conda_forge(name, *packages, from_pypi=()):
 
 def need_program(program, *debian_packages):
     """Installs the packages if the program is missing, where that is possible."""
-    with _locked("apt"):
+    with locked("apt"):
         if shutil.which(program):
             return
         if os.geteuid() != 0 or not shutil.which("apt-get"):

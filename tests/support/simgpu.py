@@ -4,7 +4,8 @@ import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 
-from support.environments import cached, check, need_program, site_packages
+from support.accelerator_jobs import Platform
+from support.environments import cached, check, locked, need_program, site_packages
 from support.real_libraries import cuda_compiler_headers, cuda_torch
 from support.stand_ins import DOUBLES, PLUG_IN, compile_, contents
 
@@ -55,6 +56,15 @@ def _defaults(directory, headers):
     source.write_text("#include <stdio.h>\n" + "".join(map(_MISSING.format, sorted(names))))
     compile_("-c", "-fPIC", source, "-o", source.with_suffix(".o"), compiler="gcc")
     return source.with_suffix(".o")
+
+
+def simulated_platform():
+    python = str(cuda_torch() / "python")
+    with locked("simgpu-hook"):
+        check(
+            python, "-c", "from support.contest import build_hook; build_hook()", cwd=DOUBLES.parent
+        )
+    return Platform("simgpu", python, simulated_environment())
 
 
 def simulated_environment():

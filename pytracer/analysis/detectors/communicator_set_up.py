@@ -164,7 +164,7 @@ def _never_entered(job: Job, meeting: _Meeting, held: set[int]) -> Finding | Non
     shown = [rank for rank in free if _is_shown_absent(job, meeting, rank)]
     named = shown or free
     states = [job.ranks[rank] for rank in named if rank in job.ranks]
-    certain = bool(states) and (bool(meeting.failures) or all(s.left_cleanly for s in states))
+    certain = bool(states) and (bool(meeting.failures) or all(s.has_left for s in states))
     missed = "never entered" if shown else "left no sign of having entered"
     finding = _finding(
         job,

@@ -1,4 +1,4 @@
-"""Without device times, a job whose hosts have all gone quiet may be idle or stuck."""
+"""Without device marks, a job whose hosts have all gone quiet may be idle or stuck."""
 
 from __future__ import annotations
 
@@ -9,13 +9,10 @@ from pytracer.analysis.describe import describe_origin, describe_position, durat
 from pytracer.analysis.describe_waits import describe_chain, position_of
 from pytracer.analysis.finding import Finding, Kind
 from pytracer.analysis.job import Job
+from pytracer.analysis.no_fault import advice_without_marks
 from pytracer.analysis.state import RankState
 from pytracer.analysis.stills import Stills
 from pytracer.ranges import name_ranks
-from pytracer.trace.vocabulary import Flag
-
-_TIME_THE_DEVICE = "Run again with PYTRACER_DEVICE_TIMING=1. It names a call that is stuck."
-_LOOK_AT_STACKS = "Run pytracer snapshot on each host to see where the ranks are."
 
 
 def detect(job: Job) -> Iterator[Finding]:
@@ -28,12 +25,13 @@ def _behind_the_others(job: Job) -> Iterator[Finding]:
         if ranks := [
             r for r in blockage.unknown if r in job.ranks and job.ranks[r].may_await_earlier_call
         ]:
-            stills = Stills(job)
+            stills, snapshot = Stills(job), job.ranks[ranks[0]].snapshot
+            maybe = "" if snapshot and snapshot.awaits_device else ", it seems,"
             yield Finding(
                 Kind.INCONCLUSIVE,
                 "possible",
                 sentence(
-                    f"{verb(ranks, 'waits', 'wait')} for the device, short of "
+                    f"{verb(ranks, 'waits', 'wait')}{maybe} for the device, short of "
                     f"{position_of(job, blockage)}. Either a kernel is stuck there, or an earlier "
                     "collective is stuck everywhere."
                 ),
@@ -42,7 +40,7 @@ def _behind_the_others(job: Job) -> Iterator[Finding]:
                 seq=blockage.seq or None,
                 evidence=tuple(describe_chain(job, [blockage])),
                 table=stills.table(stills.snapshots),
-                next_steps=(_TIME_THE_DEVICE,),
+                next_steps=(advice_without_marks(job.ranks[ranks[0]]),),
             )
             return
     roots = (job.ranks[rank] for rank in job.wait_graph.roots)
@@ -51,14 +49,19 @@ def _behind_the_others(job: Job) -> Iterator[Finding]:
             f"Whether the last call of {name_ranks(ranks)} finished on the device is not on "
             "record. If it did not, the hang began there."
         )
-        yield Finding(Kind.WARNING, "possible", summary, next_steps=(_TIME_THE_DEVICE,))
+        yield Finding(
+            Kind.WARNING,
+            "possible",
+            summary,
+            next_steps=(advice_without_marks(job.ranks[ranks[0]]),),
+        )
 
 
 def _may_wait_unseen(state: RankState) -> bool:
     shown_elsewhere = state.left_cleanly or state.process.last("snapshot") is not None
     crashed = state.process.ending is not None and not outside_kill(state.process.ending)
     traced = state.process.header.origin == "trace"
-    unknown = traced and state.completion_unknown and _on_accelerator(state)
+    unknown = traced and state.completion_unknown and state.on_accelerator
     return unknown and not (shown_elsewhere or crashed)
 
 
@@ -67,7 +70,7 @@ def _all_quiet(job: Job) -> Iterator[Finding]:
     present = [state for state in traced if not state.left_cleanly]
     if not all(state.is_long(state.idle_ns) for state in present):
         return
-    unknown = [state for state in present if state.completion_unknown and _on_accelerator(state)]
+    unknown = [state for state in present if state.completion_unknown and state.on_accelerator]
     if not unknown:
         return
     first, ranks = unknown[0], [state.rank for state in unknown]
@@ -80,9 +83,8 @@ def _all_quiet(job: Job) -> Iterator[Finding]:
             evidence.append(f"  at {origin}")
     if aborted := [state.rank for state in present if ended_by_watchdog(state)]:
         evidence.append(sentence(f"{name_ranks(aborted)} then aborted, as after a timeout."))
-    if any(state.flags_seen & Flag.CAPTURED.value for state in unknown):
+    if any(state.may_replay_unseen for state in unknown):
         evidence.append("Calls were captured in graphs, whose replays leave no record.")
-    timed = any(state.flags_seen & Flag.DEVICE_TIMED.value for state in unknown)
     yield Finding(
         Kind.INCONCLUSIVE,
         "possible",
@@ -91,10 +93,5 @@ def _all_quiet(job: Job) -> Iterator[Finding]:
         "the device is not on record.",
         evidence=tuple(evidence),
         table=stills.table(stills.snapshots),
-        next_steps=(_LOOK_AT_STACKS if timed else _TIME_THE_DEVICE,),
+        next_steps=(advice_without_marks(first),),
     )
-
-
-def _on_accelerator(state: RankState) -> bool:
-    backends = [group.backend for group in state.process.groups.values()]
-    return any("nccl" in backend or "hccl" in backend for backend in backends)

@@ -36,19 +36,31 @@ def detect(job: Job) -> Iterator[Finding]:
         )
     else:
         advice = "Ranks that share several groups must enter them in the same order."
-    sure = all(b.is_long and not b.presumed for b in cycle)
+    # A message may have been posted early, and then something else holds its rank.
+    unsure = tuple(sorted({b.waiters[0] for b in cycle if _may_not_hold(job, b)}))
+    sure = all(b.is_long and not b.presumed for b in cycle) and not unsure
+    suspects = unsure if len(unsure) < len(cycle) and not blame.culprits else ()
     yield Finding(
         Kind.DEADLOCK,
         "proven" if sure else "likely",
         f"The waits form a cycle: {_hops(cycle)}.",
         culprits=blame.culprits,
-        suspects=blame.suspects,
+        suspects=blame.suspects or suspects,
         group=first.group.ref,
         seq=first.seq or None,
         evidence=tuple(evidence),
         next_steps=(advice,),
         waits=edges_of(job, job.wait_graph.behind(cycle)),
     )
+
+
+def _may_not_hold(job: Job, blockage: Blockage) -> bool:
+    """Unless its host is seen to wait for the device, and has queued nothing that is unreached."""
+    wait = blockage.waits[0]
+    state = job.ranks[wait.rank]
+    awaited = state.snapshot is not None and state.snapshot.awaits_device
+    is_ahead = any(not own.started for own in state.waits)
+    return blockage.is_message and wait.on_device and (is_ahead or not awaited)
 
 
 def _hops(cycle: list[Blockage]) -> str:

@@ -50,7 +50,8 @@ class _Hang:
     @cached_property
     def awaited(self) -> list[int]:
         job, stills = self.job, self.stills
-        found = {*job.wait_graph.roots, *(stills.in_host_code if stills.held else ())}
+        found = {*job.wait_graph.roots, *job.wait_graph.absent_in_driver}
+        found.update(stills.in_host_code if stills.held else ())
         found.update(rank for blockage in job.wait_graph.stalled for rank in blockage.unstarted)
         keys = {s.key for s in self.set_ups.values() if s.group.size >= job.trace.world_size}
         if keys:
@@ -175,5 +176,6 @@ def _leave_out(cards: Cards, sick: Card) -> str:
 
 def _ask_why(card: Card) -> str:
     if card.kind == "npu":
-        return f"See what is wrong with it: npu-smi info -t health -i {card.number}"
+        where = f"{card.board} -c {card.chip}" if card.board else card.number
+        return f"See what is wrong with it: npu-smi info -t health -i {where}"
     return f"See what is wrong with it: nvidia-smi -q -i {card.number}, and Xid lines in dmesg -T"

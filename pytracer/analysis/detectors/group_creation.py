@@ -178,7 +178,7 @@ def _skipped(
     if not absent:
         return None
     graph, first = job.wait_graph, absent[0]
-    went_on = first in graph.held_by or job.ranks[first].left_cleanly
+    went_on = first in graph.held_by or job.ranks[first].has_left
     holdup = stills.holdup(first) if first in stills.snapshots and not went_on else None
     fate = f" Rank {first} {holdup.clause}." if holdup else ""
     group = f"new_group #{stuck.ordinal}, of {name_ranks(unfold(stuck.members))}"

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from pytracer.analysis.describe import duration, sentence, verb
 from pytracer.analysis.describe_waits import describe_chain, edges_of, position_of
 from pytracer.analysis.finding import Finding, Kind, WaitEdge
 from pytracer.analysis.job import Job
+from pytracer.analysis.patience import may_yet_pass, too_early
 from pytracer.analysis.stills import Stills
 from pytracer.ranges import name_ranks
 
@@ -33,7 +35,7 @@ def _awaited_in_trace(job: Job, stills: Stills) -> Finding | None:
         for rank, blockages in graph.roots.items()
         if not all(blockage.any_source for blockage in blockages)
         and _is_in_host_code(stills, rank)
-        and (not job.ranks[rank].left_cleanly or stills.hosts.ranks[rank].was_interrupted)
+        and not _left_of_its_own_accord(job, stills, rank)
     ]
     interrupted = any(stills.hosts.ranks[rank].was_interrupted for rank in roots)
     if not roots or not (interrupted or any(blockage.is_long for blockage in graph.stalled)):
@@ -44,7 +46,7 @@ def _awaited_in_trace(job: Job, stills: Stills) -> Finding | None:
     absent, roots = roots, _causes_first(stills, roots)
     victims = [rank for rank in absent if rank not in roots]
     waiting = f"{verb(first.waiters, 'waits', 'wait')} in {position_of(job, first)}"
-    return Finding(
+    finding = Finding(
         Kind.HOST_STALL,
         "proven" if stills.holdup(roots[0]).certain else "likely",
         _summary(stills, waiting, roots),
@@ -59,6 +61,23 @@ def _awaited_in_trace(job: Job, stills: Stills) -> Finding | None:
         next_steps=_advice(stills, roots),
         waits=edges_of(job, chain),
     )
+    state = job.ranks[roots[0]]
+    if not (state.on_accelerator and state.snapshot and state.snapshot.may_await_device):
+        return finding
+    if may_yet_pass(job, state.idle_ns):
+        return too_early(finding, f"rank {state.rank} {stills.holdup(state.rank).clause}")
+    doubt = "Its native stack is unknown. If that line waits for the device, a kernel is stuck."
+    return (
+        finding if state.snapshot.native else replace(finding, evidence=(*finding.evidence, doubt))
+    )
+
+
+def _left_of_its_own_accord(job: Job, stills: Stills, rank: int) -> bool:
+    """Many ranks catch the signal that ends a hung job, and then leave cleanly."""
+    state = job.ranks[rank]
+    if state.is_destroying and state.phase and stills.snapshots[rank].time_ns > state.phase.time_ns:
+        return True
+    return state.has_left and not stills.hosts.ranks[rank].was_interrupted
 
 
 def _is_in_host_code(stills: Stills, rank: int) -> bool:
@@ -152,6 +171,8 @@ def _stuck_for_good(stills: Stills) -> Finding | None:
 def _nobody_awaited(job: Job, stills: Stills) -> Finding | None:
     """No rank is shown at fault, but where they all are is worth more than "cannot tell"."""
     if job.wait_graph.stalled or len(stills.snapshots) < len(stills.hosts.ranks):
+        return None
+    if any(state.unreached for state in job.ranks.values()):
         return None
     ranks = list(stills.snapshots)
     table = stills.table(ranks)

@@ -5,7 +5,13 @@ from __future__ import annotations
 import signal
 from collections.abc import Iterator
 
-from pytracer.analysis.deaths import advice_after, failure_of, first_deaths, outside_kill
+from pytracer.analysis.deaths import (
+    advice_after,
+    device_error_of,
+    failure_of,
+    first_deaths,
+    outside_kill,
+)
 from pytracer.analysis.describe import (
     describe_ending,
     describe_origin,
@@ -71,6 +77,8 @@ def _last_moments(job: Job, state: RankState, ending: Ending) -> Iterator[str]:
     yield from quotes(
         [s for s in statements_of(job)("exception", "exit") if s.rank == state.rank], 2
     )
+    if error := device_error_of(state):
+        yield f"Its device reported {error}."
     if stack := describe_stack(ending.stack):
         yield f"Rank {state.rank} raised at {stack}"
     call = job.last_call(state.process)

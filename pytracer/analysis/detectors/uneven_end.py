@@ -15,11 +15,16 @@ from pytracer.ranges import name_ranks
 
 
 def detect(job: Job) -> Iterator[Finding]:
-    if job.wait_graph.stalled:
+    # A rank that is held in its own code needs the call, so there it is the absent who skipped it.
+    waiters = (job.ranks[rank] for blockage in job.wait_graph.stalled for rank in blockage.waiters)
+    if not all(state.is_destroying for state in waiters):
         return
     for group in job.groups:
         members = group.members.values()
-        ended = all(m.exact and job.ranks[m.rank].left_cleanly for m in members)
+        ended = all(
+            m.exact and (job.ranks[m.rank].left_cleanly or job.ranks[m.rank].is_destroying)
+            for m in members
+        )
         if ended and group.group.aligned and len({member.issued for member in members}) > 1:
             yield from _finding(job, group)
             return
@@ -58,7 +63,7 @@ def _finding(job: Job, group: GroupState) -> Iterator[Finding]:
         evidence=(
             *([f"Rank {ahead.rank} came from {origin}"] if origin else []),
             *hidden_position(CallsAround(job, ahead, seq), behind, whole_rounds=True),
-            "Every rank exited cleanly, so nothing reported it.",
+            _outcome(job, group),
         ),
         next_steps=("Make every rank of the group issue the same collectives.",),
         table=tuple(
@@ -66,3 +71,11 @@ def _finding(job: Job, group: GroupState) -> Iterator[Finding]:
         ),
         began_ns=call.issued_ns,
     )
+
+
+def _outcome(job: Job, group: GroupState) -> str:
+    if held := [rank for rank in group.members if job.ranks[rank].is_destroying]:
+        return (
+            f"destroy_process_group, which waits for every queued call, holds {name_ranks(held)}."
+        )
+    return "Every rank exited cleanly, so nothing reported it."

@@ -40,9 +40,15 @@ cudaError_t cudaMallocFromPoolAsync(void** memory, size_t bytes, cudaMemPool_t, 
 cudaError_t cudaHostAlloc(void** memory, size_t bytes, unsigned) {
     return allocateInto(memory, bytes, cudaMemoryTypeHost);
 }
-cudaError_t cudaFree(void* memory) { return synchronizeAndRelease(memory); }
-cudaError_t cudaFreeHost(void* memory) { return synchronizeAndRelease(memory); }
-cudaError_t cudaHostUnregister(void* memory) { return synchronizeAndRelease(memory); }
+cudaError_t cudaFree(void* memory) {
+    return synchronizeAndRelease(memory);
+}
+cudaError_t cudaFreeHost(void* memory) {
+    return synchronizeAndRelease(memory);
+}
+cudaError_t cudaHostUnregister(void* memory) {
+    return synchronizeAndRelease(memory);
+}
 cudaError_t cudaFreeAsync(void* memory, cudaStream_t stream) {
     return finish(enqueue(streamOf(stream), once([memory] { release(memory); })));
 }
@@ -56,8 +62,12 @@ cudaError_t cudaHostGetDevicePointer(void** onDevice, void* onHost, unsigned) {
 cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps*) {
     return finish(answer(pool, reinterpret_cast<cudaMemPool_t>(1)));
 }
-cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t, cudaMemPoolAttr, void*) { return finish(); }
-cudaError_t cudaMemPoolDestroy(cudaMemPool_t) { return finish(); }
+cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t, cudaMemPoolAttr, void*) {
+    return finish();
+}
+cudaError_t cudaMemPoolDestroy(cudaMemPool_t) {
+    return finish();
+}
 cudaError_t cudaMemGetInfo(size_t* available, size_t* total) {
     answer(available, kMemoryBytes);
     return finish(answer(total, kMemoryBytes));
@@ -68,7 +78,8 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const vo
         attributes->type = allocation.type;
         attributes->device = allocation.device;
         attributes->devicePointer = const_cast<void*>(address);
-        if (allocation.type == cudaMemoryTypeHost) attributes->hostPointer = attributes->devicePointer;
+        if (allocation.type == cudaMemoryTypeHost)
+            attributes->hostPointer = attributes->devicePointer;
     }
     return finish();
 }

@@ -55,6 +55,10 @@ class SharedGpu(SimulatedGpu):
         sockets = {"NCCL_HOSTID": f"rank{RANK}", "NCCL_SOCKET_IFNAME": "lo", "NCCL_NET": "Socket"}
         os.environ.update(off, **sockets, NCCL_MAX_CTAS="2")
         super().start(backend)
+        self.compute(0)  # loading that kernel later could wait for one that never ends
+
+    def break_context(self):
+        torch._assert_async(torch.zeros(1, device=self.name))
 
 
 class Npu:
@@ -67,7 +71,7 @@ class Npu:
         dist.init_process_group(backend or self.backend, store, **options)
 
     def ones(self, count):
-        return torch.ones(count).to(self.name, non_blocking=True)
+        return torch.empty(count, device=self.name)  # the stand-in computes nothing
 
     def compute(self, seconds):
         stream = ctypes.c_void_p(torch.npu.current_stream().npu_stream)

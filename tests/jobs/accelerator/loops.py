@@ -118,12 +118,12 @@ def queries_block():
 
 
 def hung_kernel_queries_block():
-    DEVICE.inject("query", 5, 1)
+    DEVICE.inject("query", BAD_CALL, 1)
     hung_kernel()
 
 
 def hung_kernel_unanswered():
-    DEVICE.inject("query", 5, 2)
+    DEVICE.inject("query", BAD_CALL, 2)
     hung_kernel()
 
 

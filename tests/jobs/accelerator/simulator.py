@@ -1,8 +1,12 @@
 """Checks the simulated GPU itself against what CUDA's documentation says."""
 
 import ctypes
+import os
+import re
+import subprocess
 import threading
 import time
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -66,6 +70,17 @@ def query_during_capture(mode):
     answers.append(cuda.cudaStreamEndCapture(handle, ctypes.byref(ctypes.c_void_p())))
     cuda.cudaGetLastError()
     return answers
+
+
+def hide_nccl_from_the_shim():
+    """As if it were linked statically: points torch's imports at NCCL's unhooked aliases."""
+    file = Path(torch.__file__).parent / "lib/libtorch_cuda.so"
+    base = int(re.search(rf"(?m)^(\w+)-.*{file.name}$", Path("/proc/self/maps").read_text())[1], 16)
+    relocations = subprocess.check_output(["readelf", "-rW", file], text=True)
+    nccl, memory = ctypes.CDLL("libnccl.so.2"), os.open("/proc/self/mem", os.O_WRONLY)
+    for offset, name in re.findall(r"(?m)^(\w+) .*JUMP_SLOT +0+ (nccl\w+)", relocations):
+        if alias := getattr(nccl, f"p{name}", None):
+            os.pwrite(memory, bytes(ctypes.cast(alias, ctypes.c_void_p)), base + int(offset, 16))
 
 
 def selftest():

@@ -13,3 +13,4 @@ dist.all_reduce(torch.ones(4))
 if (attempt, rank) == ("0", 1):
     os.kill(os.getpid(), signal.SIGKILL)
 dist.barrier()
+dist.destroy_process_group()  # or gloo can abort a rank that exits on a busy machine

@@ -7,6 +7,9 @@
 namespace pytracer::nccl {
 
 PYTRACER_NCCL_ENTRY_POINTS(CHECK_ENTRY_POINT)
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 31, 0)
+PYTRACER_NCCL_CONFIG_TWINS(CHECK_ENTRY_POINT)
+#endif
 
 static_assert(kInvalidArgument == ncclInvalidArgument && kInProgress == ncclInProgress);
 static_assert(kNoColor == NCCL_SPLIT_NOCOLOR && kShrinkAborts == NCCL_SHRINK_ABORT);

@@ -15,4 +15,4 @@ constexpr bool passedAlike(int (*)(pytracer::Real, Ours...), Result (*)(Theirs..
     return kSameInRegisters<int, Result> && (kSameInRegisters<Ours, Theirs> && ...);
 }
 
-#define CHECK_ENTRY_POINT(name, trace) static_assert(passedAlike(trace, &::name), #name);
+#define CHECK_ENTRY_POINT(name, ...) static_assert(passedAlike(__VA_ARGS__, &::name), #name);
