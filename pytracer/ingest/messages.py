@@ -93,6 +93,14 @@ _WATCHDOG = (
         r"(?:[a-z\s]{0,50}?from (?:rank #sender|(?P<own>this)))?.{0,260}?L" + _LAST,
         _GROUP,
     ),
+    # The backend that torch 2.15 made the default names the group, but not the call.
+    Message(
+        "timeout",
+        "Operation timed out after",
+        " #timeout ms",
+        r"\[TC\]\[rank=#index\]\[name=@guid\] ",
+    ),
+    Message("timeout", "NCCL operation timed out"),
     Message("dump_signal", "Received a dump signal|Observed flight recorder dump signal"),
     Message(
         "watchdog_stuck",

@@ -51,6 +51,8 @@ class Roster:
             return mention.voice.rank if mention.voice.rank < MAX_RANKS else None
         if mention.voice.pid and process_key(mention) in self._by_process:
             return self._by_process[process_key(mention)]
+        if mention.name == "timeout" and mention.fields.get("guid") == "0":  # the default group
+            return mention.rank("index")
         if {mention.voice.index} == self._reported:
             return mention.voice.index
         for label in ("mpi", "task", "local"):

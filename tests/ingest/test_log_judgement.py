@@ -243,3 +243,15 @@ def test_timeouts_at_different_positions_do_not_show_that_all_entered_alike(tmp_
     report = analyze_text(tmp_path, "world_size=2\n" + timeout(0, 122) + timeout(1, 126))
 
     assert report.verdict.kind == "inconclusive"
+
+
+@pytest.mark.parametrize("prefix", ["[rank{}]:", ""])
+def test_the_timeouts_of_torch_2_15_leave_the_silent_rank_as_a_suspect(tmp_path, prefix):
+    line = (
+        "[E1229 07:07:42.2 WorkNCCL.cpp:372] [TC][rank={}][name=0] Operation timed out after 9 ms\n"
+    )
+    text = "".join(prefix.format(rank) + line.format(rank) for rank in (0, 1, 3))
+
+    verdict = analyze_text(tmp_path, text).verdict
+
+    assert (verdict.kind, verdict.culprits, verdict.suspects) == ("inconclusive", (), (2,))

@@ -1,6 +1,7 @@
 """The CUDA build of torch and the real NCCL, on the simulated GPU."""
 
 import itertools
+import os
 
 import pytest
 
@@ -23,4 +24,6 @@ def cases():
 
 @pytest.mark.parametrize(("scenario", "activation"), list(cases()))
 def test_the_verdict_is_right_live_and_afterwards(simulator, tmp_path, scenario, activation):
+    if scenario.variant == "static_nccl" and os.environ.get("SIMGPU_TORCH", "") >= "2.15":
+        pytest.skip("the backend of torch 2.15 keeps no pg_status")
     print(check_scenario(simulator, scenario, tmp_path, activation, {"PYTRACER_STALL_AFTER": 3}))

@@ -46,7 +46,11 @@ def test_the_log_of_a_watchdogs_abort_gives_the_stuck_call(simulator, tmp_path):
         job.wait_for(job.has_ended, lambda: "no watchdog ended it")
 
     verdict = pytracer.analyze(tmp_path / "job.log").verdict
-    assert (verdict.kind, verdict.culprits, verdict.seq) == ("stuck_collective", (), 11), verdict
+    said = (verdict.kind, verdict.culprits, verdict.suspects, verdict.seq)
+    if "[TC]" in job.output():  # torch 2.15 logs no position
+        assert said == ("inconclusive", (), (), None) and "timed out" in verdict.summary
+    else:
+        assert said == ("stuck_collective", (), (), 11), verdict
 
 
 def test_timed_marks_give_durations_and_the_same_verdict(simulator, tmp_path):

@@ -22,7 +22,7 @@ from pytracer.analysis.repeats import CallsAround, hidden_position
 from pytracer.analysis.state import RankState
 from pytracer.analysis.wait_graph import Blockage
 from pytracer.ranges import name_ranks
-from pytracer.trace.vocabulary import DEVICE_MARKS, Flag
+from pytracer.trace.vocabulary import Flag
 
 _MOST_RANKS_DESCRIBED = 2
 
@@ -69,7 +69,8 @@ def detect(job: Job) -> Iterator[Finding]:
 
 def _may_await_kernel(state: RankState) -> bool:
     """Only a snapshot tells a host that waits for a long kernel from one that has stalled."""
-    return bool(state.flags_seen & DEVICE_MARKS) and not (state.has_left or state.snapshot)
+    traced = state.process.header.origin == "trace"
+    return traced and state.on_accelerator and not (state.has_left or state.snapshot)
 
 
 def _confidence(blockage: Blockage, states: list[RankState]) -> Confidence:

@@ -12,11 +12,14 @@ namespace {
 // One recording of an event. It holds the time at which the stream got there, or 0.
 using Mark = std::shared_ptr<std::atomic<uint64_t>>;
 
+// An event that was never recorded, or last in a capture, has neither a mark nor a stream.
 struct Recording {
-    Mark mark;                 // null if the event was never recorded, or last in a capture
-    Graph* capture = nullptr;  // in which it was last recorded
+    Mark mark;
+    Graph* capture = nullptr;        // in which it was last recorded
+    const Stream* stream = nullptr;  // a place in a stream will do when no time is wanted
+    uint64_t place = 0;
 
-    bool isReached() const { return !mark || *mark; }
+    bool isReached() const { return stream ? stream->finished >= place : !mark || *mark; }
 };
 
 struct Event {
@@ -105,7 +108,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t event, unsigned
         addNode(stream->capture, waitingFor(event));
     } else if (latest.capture && isBeingCaptured(latest.capture)) {
         joinCapture(stream, latest.capture);
-    } else if (stream->capture && latest.mark) {
+    } else if (stream->capture && (latest.mark || latest.stream)) {
         invalidate(stream->capture);
         return finish(cudaErrorStreamCaptureIsolation);
     } else if (!latest.isReached()) {
@@ -128,7 +131,13 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t handle, unsigned flags) {
     Stream* stream = streamOf(handle);
     if (stream->device != eventOf(event).device) return finish(cudaErrorInvalidResourceHandle);
-    if (!stream->capture) return finish(enqueue(stream, recording(event)()));
+    if (!stream->capture && eventOf(event).timed)
+        return finish(enqueue(stream, recording(event)()));
+    if (!stream->capture) {
+        const cudaError_t result = enqueue(stream, [] { return Poll::Done; });
+        setLatest(event, {nullptr, nullptr, stream, stream->queued});
+        return finish(result);
+    }
     if (flags & cudaEventRecordExternal) {
         addNode(stream->capture, recording(event));
     } else {
