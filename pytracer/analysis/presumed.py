@@ -1,4 +1,4 @@
-"""Waits that no record shows, as on an accelerator without device timing.
+"""Waits that no record shows, as on an accelerator without device marks.
 
 A call cannot have finished while a peer has not issued it, so a rank that has since gone quiet
 is presumed to wait in it.
