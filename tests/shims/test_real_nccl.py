@@ -29,13 +29,14 @@ def nccl():
 
 @pytest.fixture(scope="module")
 def headers(nccl, tmp_path_factory):
-    """nccl.h needs one type of the CUDA toolkit."""
+    """nccl.h needs two types of the CUDA toolkit."""
     directory = tmp_path_factory.mktemp("headers")
     wanted = re.findall(r"#include <(cuda\w+\.h)>", (nccl / "include/nccl.h").read_text())
     for name in wanted:
         (directory / name).touch()
     stream = "#include <stddef.h>\ntypedef struct CUstream_st* cudaStream_t;\n"
-    (directory / "cuda_runtime.h").write_text(stream)
+    event = "typedef struct CUevent_st* cudaEvent_t;\n"
+    (directory / "cuda_runtime.h").write_text(stream + event)
     return "-isystem", nccl / "include", "-isystem", directory
 
 

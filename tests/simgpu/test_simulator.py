@@ -10,6 +10,7 @@ from support.accelerator_jobs import check_scenario
 from support.accelerator_scenarios import SCENARIOS
 from support.environments import CHECKOUT
 from support.hangs import flat
+from support.logs import analyze_text
 from support.processes import run
 
 pytestmark = pytest.mark.simgpu
@@ -45,7 +46,8 @@ def test_the_log_of_a_watchdogs_abort_gives_the_stuck_call(simulator, tmp_path):
     ) as job:
         job.wait_for(job.has_ended, lambda: "no watchdog ended it")
 
-    verdict = pytracer.analyze(tmp_path / "job.log").verdict
+    script = "+ torchrun --nproc-per-node 4 train.py\n"  # nothing else gives the size of the world
+    verdict = analyze_text(tmp_path, script + job.output()).verdict
     said = (verdict.kind, verdict.culprits, verdict.suspects, verdict.seq)
     if "[TC]" in job.output():  # torch 2.15 logs no position
         assert said == ("inconclusive", (), (), None) and "timed out" in verdict.summary

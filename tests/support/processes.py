@@ -15,9 +15,7 @@ import psutil
 JOBS = Path(__file__).parent.parent / "jobs"
 PYTRACER = [sys.executable, "-m", "pytracer"]
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--master-addr", "127.0.0.1"]
-PATIENCE = int(
-    os.environ.get("TP", 180)
-)  # seconds; generous, since it only matters when a test is about to fail
+PATIENCE = 180  # seconds; generous, since it only matters when a test is about to fail
 
 
 def clean_environment(**settings):

@@ -18,7 +18,7 @@ def _unpacked(name, requirement, *options):
     return cached(name, (sys.version, requirement), make)
 
 
-def real_nccl(requirement="nvidia-nccl-cu13==2.30.7"):
+def real_nccl(requirement="nvidia-nccl-cu13==2.32.7"):
     """The directory with lib/libnccl.so.2 and include/nccl.h."""
     return _unpacked("nccl", requirement, "--no-deps") / "nvidia" / "nccl"
 
