@@ -14,6 +14,9 @@ def read_calls(
     ends and values of their splits. A code beyond its column's count is read as 0.
     """
 
+def with_checksum(message: bytes, /) -> bytes:
+    """One whole Arrow message, with a checksum in its padding."""
+
 class NotPlain(Exception):
     """A pickle builds objects, so loading it would run code."""
 

@@ -9,6 +9,7 @@ import pytest
 from pytracer.capture.hook_cache import hook_path
 from pytracer.collector.hook_build import HookBuild
 from support.ranks import rank_launcher
+from support.recorded import RECORDED, unpack
 
 
 def pytest_configure():
@@ -49,3 +50,8 @@ def run_ranks(launcher, hook, tmp_path):
         return launcher.run(script, tmp_path / "traces", *arguments, env=settings, **options)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def recorded_jobs(tmp_path_factory):
+    return unpack(RECORDED / "jobs.tar.xz", tmp_path_factory.mktemp("recorded"))

@@ -7,10 +7,12 @@
 #include <algorithm>
 #include <system_error>
 
+#include "python/checksum.h"
+
 namespace pytracer {
 namespace {
 
-constexpr uint64_t kSmallestRead = 2048;  // holds the description of one batch
+constexpr uint64_t kSmallestRead = 1 << 16;  // holds several small batches
 constexpr uint32_t kContinuation = 0xffffffff;
 constexpr size_t kMostColumns = 256;
 
@@ -57,7 +59,7 @@ std::string_view FileWindow::read(uint64_t offset, uint64_t length) {
     return slice({d_storage.get(), d_length}, offset - d_start, length);
 }
 
-ArrowStream::ArrowStream(FileWindow& file) : d_file(file) {
+ArrowStream::ArrowStream(FileWindow& file, bool verifies) : d_file(file), d_verifies(verifies) {
     const std::optional<Message> first = nextMessage();
     if (!first || first->kind != kSchema) throw Malformed();
     readSchema(first->header);
@@ -85,11 +87,25 @@ std::optional<ArrowStream::Message> ArrowStream::nextMessage() {
     if (valueAt<uint32_t>(prefix, 0) != kContinuation) throw Malformed();
     d_position += 8;
     if (length == 0) return std::nullopt;  // the end marker
-    const FlatTable message = FlatTable::root(d_file.read(d_position, length));
-    const Extent body{d_position + length, message.scalar<uint64_t>(kBodyLength)};
+    const uint64_t start = d_position;
+    const Extent body{start + length,
+                      FlatTable::root(d_file.read(start, length)).scalar<uint64_t>(kBodyLength)};
     if (body.length > d_file.size() - body.offset) throw Malformed();
+    if (d_verifies) verify(start, length, body.length);
     d_position = body.offset + body.length;
+    const FlatTable message = FlatTable::root(d_file.read(start, length));
     return Message{message.scalar<uint8_t>(kMessageKind), message.table(kMessageHeader), body};
+}
+
+void ArrowStream::verify(uint64_t start, uint32_t length, uint64_t bodyLength) {
+    const uint64_t described = length < kChecksumBytes ? 0 : length - kChecksumBytes;
+    const bool hasChecksum =
+        d_file.read(start + described, kChecksumMarker.size()) == kChecksumMarker;
+    if (d_hasChecksums && !hasChecksum) throw Malformed();
+    if (!(d_hasChecksums = hasChecksum)) return;
+    const std::string_view whole = d_file.read(start, length + bodyLength);
+    const auto stored = valueAt<uint64_t>(whole, described + kChecksumMarker.size());
+    if (stored != checksumOf(whole.substr(0, described), whole.substr(length))) throw Malformed();
 }
 
 void ArrowStream::readSchema(const FlatTable& schema) {
@@ -116,6 +132,7 @@ void ArrowStream::readSchema(const FlatTable& schema) {
 
 void ArrowStream::readBatch(const Message& message, Batch& batch) const {
     if (message.kind != kRecordBatch || message.header.has(kCompression)) throw Malformed();
+    batch.body = message.body;
     batch.rows = message.header.scalar<uint64_t>(kRows);
     if (batch.rows > message.body.length) throw Malformed();
     const std::string_view buffers = message.header.vector(kBuffers, sizeof(Extent));

@@ -45,14 +45,16 @@ struct Ragged {
 
 struct Batch {
     uint64_t rows;
+    Extent body;
     std::vector<Extent> columns;
     Ragged splits, event, detail;
 };
 
 class ArrowStream {
   public:
-    // Throws Malformed unless the file starts with a schema.
-    explicit ArrowStream(FileWindow& file);
+    // Throws Malformed unless the file starts with a schema. If that has a checksum, all messages
+    // must. `verifies` is false for bytes that an earlier pass has checked.
+    ArrowStream(FileWindow& file, bool verifies);
 
     // The schema's "pytracer" metadata, or nothing.
     const std::string& header() const { return d_header; }
@@ -73,10 +75,13 @@ class ArrowStream {
     };
 
     std::optional<Message> nextMessage();
+    void verify(uint64_t start, uint32_t length, uint64_t bodyLength);
     void readSchema(const FlatTable& schema);
     void readBatch(const Message& message, Batch& batch) const;
 
     FileWindow& d_file;
+    bool d_verifies;
+    bool d_hasChecksums = false;
     uint64_t d_position = 0;
     uint64_t d_wholeBytes = 0;
     std::string d_header, d_layout;

@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "python/bindings.h"
+#include "python/checksum.h"
 #include "python/trace_contents.h"
 
 namespace py = pybind11;
@@ -23,7 +24,7 @@ py::str decoded(const std::string& text) {
 
 py::tuple outlineOf(const std::string& path, const std::string& layout) {
     FileWindow file(path, UINT64_MAX);
-    ArrowStream stream(file);
+    ArrowStream stream(file, true);
     py::object events = py::none();
     Outline outline;
     if (stream.layout() == layout) {
@@ -42,7 +43,7 @@ py::tuple callsOf(const std::string& path, const std::string& layout, uint64_t l
                   const std::string& codeCounts) {
     FileWindow file(path, limit);
     file.read(0, file.size());
-    ArrowStream stream(file);
+    ArrowStream stream(file, false);
     const std::vector<size_t>& widths = stream.widths();
     if (stream.layout() != layout) throw Malformed();
     const LatestRows rows(file, stream);
@@ -91,6 +92,8 @@ void bindTraces(py::module_& module) {
     py::register_local_exception_translator(translate);
     module.def("read_outline", &outlineOf);
     module.def("read_calls", &callsOf);
+    module.def("with_checksum",
+               [](std::string_view message) { return py::bytes(withChecksum(message)); });
     module.def("will_read", &willRead, py::call_guard<py::gil_scoped_release>());
 }
 

@@ -18,34 +18,29 @@ Range rangeOfRow(std::string_view offsets, uint64_t row) {
     return {start, end - start};
 }
 
-// Up to `most` of the batch's first texts, as far as none is empty.
-std::vector<std::string> leadingTexts(FileWindow& file, const Ragged& column, uint64_t most) {
-    std::vector<Range> ranges;
-    for (uint64_t row = 0; row < most; ++row) {
-        const Range range = rangeOfRow(file.read(column.offsets.offset + 4 * row, 8), 0);
-        if (range.length == 0) break;
-        if (range.start + range.length > column.values.length) throw Malformed();
-        ranges.push_back(range);
-    }
-    std::vector<std::string> texts;
-    for (const Range& range : ranges) {
-        texts.emplace_back(file.read(column.values.offset + range.start, range.length));
-    }
-    return texts;
+std::string textOfRow(FileWindow& file, const Ragged& column, uint64_t row) {
+    const Range range = rangeOfRow(file.read(column.offsets.offset + 4 * row, 8), 0);
+    if (range.start + range.length > column.values.length) throw Malformed();
+    return std::string(file.read(column.values.offset + range.start, range.length));
 }
 
-// Events lead their batch. Returns how many there are.
+// Returns how many there are. Our own batches begin with theirs, but another program's need not.
 size_t appendEvents(FileWindow& file, const Batch& batch, std::vector<StoredEvent>& events) {
-    if (batch.event.values.length == 0) return 0;
-    std::vector<std::string> names = leadingTexts(file, batch.event, batch.rows);
-    std::vector<std::string> details = leadingTexts(file, batch.detail, names.size());
-    details.resize(names.size());
-    const std::string_view times = file.read(batch.columns[kIssuedColumn].offset, 8 * names.size());
-    for (size_t row = 0; row < names.size(); ++row) {
-        events.push_back(
-            {std::move(names[row]), valueAt<int64_t>(times, 8 * row), std::move(details[row])});
+    if (batch.event.values.length == 0 || batch.rows == 0) return 0;
+    const std::string_view offsets = file.read(batch.event.offsets.offset, 4 * (batch.rows + 1));
+    const uint32_t last = valueAt<uint32_t>(offsets, 4 * batch.rows);
+    std::vector<uint64_t> rows;
+    for (uint64_t row = 0; row < batch.rows && valueAt<uint32_t>(offsets, 4 * row) != last; ++row) {
+        if (rangeOfRow(offsets, row).length) rows.push_back(row);
     }
-    return names.size();
+    if (!rows.empty()) file.read(batch.body.offset, batch.body.length);  // once, for all of them
+    for (uint64_t row : rows) {
+        const uint64_t place = batch.columns[kIssuedColumn].offset + 8 * row;
+        events.push_back({textOfRow(file, batch.event, row),
+                          valueAt<int64_t>(file.read(place, 8), 0),
+                          textOfRow(file, batch.detail, row)});
+    }
+    return rows.size();
 }
 
 int64_t latestTime(FileWindow& file, const Batch& batch) {

@@ -20,7 +20,6 @@ struct Outline {
     int64_t lastCallNs = 0;
 };
 
-// Reads little more than each batch's description and its events.
 Outline readOutline(FileWindow& file, ArrowStream& stream);
 
 struct SplitTable {

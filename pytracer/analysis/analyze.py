@@ -8,11 +8,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from pytracer.analysis import detectors
+from pytracer.analysis.common_clock import on_common_clock
 from pytracer.analysis.dump_limits import within_dump_limits
+from pytracer.analysis.evidence_limits import within_evidence
 from pytracer.analysis.finding import Finding, Kind, Report, warning
 from pytracer.analysis.job import Job
 from pytracer.analysis.no_fault import verdict_without_fault
 from pytracer.analysis.ranking import rank_findings
+from pytracer.errors import PytracerError
 from pytracer.trace.process import DAMAGE
 from pytracer.trace.sources import PathLike, load_attempts
 from pytracer.trace.trace import Trace
@@ -43,8 +46,13 @@ def diagnose(
 
 
 def diagnose_trace(trace: Trace, baseline: Trace | None = None) -> Diagnosis:
-    job = Job(trace, baseline)
-    return Diagnosis(job, rank_findings(_findings(job), lambda: verdict_without_fault(job)))
+    try:
+        recorded = Job(trace, baseline)
+        job = on_common_clock(recorded)
+        report = rank_findings(_findings(job), lambda: verdict_without_fault(job))
+    except DAMAGE as error:  # values of the right types that make no sense together
+        raise PytracerError(f"the traces are damaged, and cannot be analysed: {error!r}") from None
+    return Diagnosis(recorded, within_evidence(job, report))
 
 
 def _last_faulty(attempts: list[Trace], baseline: Trace | None) -> Diagnosis:
@@ -71,7 +79,8 @@ def _findings(job: Job) -> Iterator[Finding]:
         detector = importlib.import_module(f"{detectors.__name__}.{found.name}")
         try:
             yield from (within_dump_limits(job, finding) for finding in detector.detect(job))
-        except DAMAGE as error:
-            # Events come from files, which may be damaged. The other detectors still count.
+        except PytracerError:
+            raise
+        except Exception as error:  # the other detectors still have something to say
             summary = f"The {found.name} check could not read this input: {error!r}"
             yield Finding(Kind.WARNING, "proven", summary, internal_error=True)

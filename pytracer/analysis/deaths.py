@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import signal
+from collections import defaultdict
 
 from pytracer.analysis.communicator_set_ups import unfinished_set_ups
 from pytracer.analysis.failures import Failure, classify
@@ -12,6 +13,7 @@ from pytracer.analysis.state import SECOND, RankState
 from pytracer.trace.process import Ending, Event
 
 ASKED_TO_STOP = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
+_KILLS = (signal.SIGKILL, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)  # schedulers send these
 _STOP_EXCEPTION = re.compile(r"^(KeyboardInterrupt|SignalException)|got signal: (1|2|15)\b")
 # CUDA's codes for errors that ruin a context, and that only its own device can have caused.
 _DEVICE_ERRORS = {
@@ -30,33 +32,84 @@ _VANISHED = -1
 _TOGETHER_NS = 2 * SECOND
 _CLEARLY_EARLIER_NS = SECOND
 _SHORTEST_TIMEOUT_NS = 3 * SECOND
+_GRACE_NS = 120 * SECOND
+_NOTICED_WITHIN_NS = SECOND // 10
 
 
 def first_deaths(job: Job) -> list[tuple[RankState, Ending]]:
-    """Earliest first. Logs have no reliable times, so logged_deaths.py weighs theirs."""
+    """Earliest first, and the earliest of each host whose clock nothing ties to the others'."""
+    by_clock: dict[str, list[RankState]] = defaultdict(list)
+    for state in job.ranks.values():
+        host = state.process.header.host
+        by_clock[host if host in job.unordered_hosts else ""].append(state)
+    first = [death for states in by_clock.values() for death in _first_among(job, states)]
+    if crashed := [(state, ending) for state, ending in first if not outside_kill(ending)]:
+        return crashed
+    killed = [(s, e) for s, e in first if outside_kill(e) not in ASKED_TO_STOP] or first
+    set_ups = (set_up for state in job.ranks.values() for set_up in unfinished_set_ups(state))
+    if job.unordered_hosts and any(set_up.failed_by_itself for set_up in set_ups):
+        return []
+    return [] if not killed or _is_sweep(job, killed) else killed
+
+
+def _first_among(job: Job, states: list[RankState]) -> list[tuple[RankState, Ending]]:
+    """Logs have no reliable times, so logged_deaths.py weighs theirs."""
     dead = [
         (state, ending)
-        for state in job.ranks.values()
+        for state in states
         if state.process.header.origin != "log"
         and (ending := state.process.ending)
         and not state.left_cleanly
     ]
     dead.sort(key=lambda death: death[1].time_ns)
-    timeouts = [
-        _failed_ns(state) for state in job.ranks.values() if failure_of(state) is Failure.TIMEOUT
-    ]
+    timeouts = [_failed_ns(state) for state in states if failure_of(state) is Failure.TIMEOUT]
     timeouts += [ending.time_ns for state, ending in dead if _gave_up_waiting(job, state)]
+    for state, ending in dead:  # a launcher ends the rest after a failed set-up too
+        timeouts += [ending.time_ns for u in unfinished_set_ups(state) if u.failed_by_itself]
     first_timeout = min(filter(None, timeouts), default=2**63)
     own = [(s, e) for s, e in dead if not _is_victim(job, s) and e.time_ns <= first_timeout]
+    ended_ns = _ended_from_outside_ns(job, dead)
+    own = [(s, e) for s, e in own if e.time_ns < ended_ns]
     if not own:
         return []
     own = [(s, e) for s, e in own if e.time_ns <= own[0][1].time_ns + _CLEARLY_EARLIER_NS]
     # A launcher answers a crash by killing the rest, and a kill by asking the rest to stop.
     crashed = [(state, ending) for state, ending in own if not outside_kill(ending)]
-    killed = [(s, e) for s, e in own if outside_kill(e) in (signal.SIGKILL, _VANISHED)]
-    if crashed:
-        return crashed
-    return [] if _is_sweep(job, killed or own) else killed or own
+    killed = [(s, e) for s, e in own if outside_kill(e) in (*_KILLS, _VANISHED)]
+    stopped_ns = min((e.time_ns for _, e in own if outside_kill(e) in ASKED_TO_STOP), default=2**63)
+    if crashed:  # unless it did so in its handler of a signal that all got
+        return [] if stopped_ns < _first_exit_ns(dead) else crashed
+    # How a rank vanished is unknown, and no launcher answers that before it has happened.
+    killed = [(s, e) for s, e in killed if e.how != "vanished" or e.time_ns < stopped_ns]
+    own = [(s, e) for s, e in own if e.how != "vanished" or e.time_ns < stopped_ns]
+    return killed or own
+
+
+def _first_exit_ns(dead: list[tuple[RankState, Ending]]) -> int:
+    """The earliest moment at which a launcher can have seen a rank fail. 0 if that is unknown."""
+    failed = [state for state, ending in dead if outside_kill(ending) not in ASKED_TO_STOP]
+    exits = ([e for e in s.process.named("exit") if e.data.get("by") == "self"] for s in failed)
+    return min(own[0].time_ns if own else 0 for own in exits)
+
+
+def _ended_from_outside_ns(job: Job, dead: list[tuple[RankState, Ending]]) -> int:
+    """From when on deaths follow a signal to the job as a whole, however they look."""
+    parents = {
+        (process.header.host, process.header.pid): ending
+        for process in job.trace.processes
+        if process.rank is None and process.header.origin == "trace" and (ending := process.ending)
+        if outside_kill(ending) > 0
+    }
+    times = []
+    for state, ending in dead:
+        process = state.process
+        asked = [event.time_ns for event in process.named("asked_to_end")]
+        born_to = (e.data["parent"] for e in process.named("process") if "parent" in e.data)
+        if parents and (parent := parents.get((process.header.host, next(born_to, 0)))):
+            asked.append(parent.time_ns)
+        # A job can outlive a signal, as under nohup.
+        times += [time for time in asked if ending.time_ns < time + _GRACE_NS]
+    return min(times, default=2**63) - _NOTICED_WITHIN_NS
 
 
 def failure_of(state: RankState) -> Failure | None:
@@ -84,7 +137,7 @@ def outside_kill(ending: Ending) -> int:
     if ending.how == "vanished":
         return _VANISHED
     number = ending.signal or ending.code - 128
-    return number if number in (*ASKED_TO_STOP, signal.SIGKILL) else 0
+    return number if number in (*ASKED_TO_STOP, *_KILLS) else 0
 
 
 def advice_after(ending: Ending, rank: int | None, host: str) -> str:
@@ -162,15 +215,22 @@ def _is_sweep(job: Job, first: list[tuple[RankState, Ending]]) -> bool:
         return True
 
     def ended_alike(state: RankState) -> bool:
-        ending = state.process.ending
-        if ending is None:  # its collector was killed with it
-            return state.process.last_seen_ns < earliest.time_ns - SECOND // 4 and was_hung
+        if (ending := state.process.ending) is None:
+            return False
         same_way = way in (outside_kill(ending), ending.signal) or outside_kill(ending) == _VANISHED
         return same_way and abs(ending.time_ns - earliest.time_ns) < _TOGETHER_NS
 
     present = [state for state in job.ranks.values() if not state.left_cleanly]
     alike = {state for state in present if ended_alike(state)}
-    survivors = [state for state in present if state not in alike]
+    # A trace that just stops shows nothing: its collector may have been killed with it.
+    silent = {
+        state
+        for state in present
+        if state.process.ending is None and state.until_ns < earliest.time_ns + SECOND // 4
+    }
+    survivors = [state for state in present if state not in alike and state not in silent]
+    if way and (silent or job.unseen_ranks) and (way in ASKED_TO_STOP or not survivors):
+        return True  # or it is a launcher's answer to a death that is not on record
     if len(alike) < 2:
         return way in ASKED_TO_STOP and not survivors
     if was_hung:

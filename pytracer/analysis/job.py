@@ -22,9 +22,11 @@ from pytracer.trace.vocabulary import Flag, Op
 
 
 class Job:
-    def __init__(self, trace: Trace, baseline: Trace | None = None):
+    def __init__(self, trace: Trace, baseline: Trace | None = None, as_recorded: Job | None = None):
         self.trace = trace
         self.baseline = baseline  # a good run to compare with
+        self._as_recorded = as_recorded
+        self.unordered_hosts: set[str] = set()  # nothing ties their clocks to the others'
         aligner = Aligner(any(process.last("trimmed") for process in trace.processes))
         files = [process.source for process in trace.ranks.values()]
         snapshots = _snapshots_of(trace)
@@ -40,6 +42,11 @@ class Job:
         for group in self.groups:
             restore_divergence(group, self.collectives_of)
 
+    @property
+    def as_recorded(self) -> Job:
+        """With each host on its own clock."""
+        return self._as_recorded or self
+
     @cached_property
     def wait_graph(self) -> WaitGraph:
         return WaitGraph(self.ranks)
@@ -50,6 +57,21 @@ class Job:
         return [
             rank for rank in range(min(self.trace.world_size, MAX_RANKS)) if rank not in self.ranks
         ]
+
+    @cached_property
+    def recorded_elsewhere(self) -> set[int]:
+        """The ranks that a collector says it recorded, and whose files are not here."""
+        events = (p.last("neighbours") for p in self.trace.processes if self.unseen_ranks)
+        return {r for e in events if e for r in e.data["ranks"]}.intersection(self.unseen_ranks)
+
+    @cached_property
+    def lost_from_sight(self) -> set[int]:
+        """The ranks of which nothing is known by the time that the evidence ends."""
+        traced = [s for s in self.ranks.values() if s.process.header.origin == "trace"]
+        end_ns = max((state.until_ns for state in traced), default=0)
+        unended = (state for state in traced if state.process.ending is None)
+        early = (s for s in unended if s.process.cut_off or s.until_ns + s.slack_ns < end_ns)
+        return {*self.unseen_ranks, *(state.rank for state in early)}
 
     @cached_property
     def spans_hosts(self) -> bool:

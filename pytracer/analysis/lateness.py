@@ -17,7 +17,7 @@ from pytracer.analysis.pace import GroupPace
 from pytracer.trace.calls import Column
 
 _NOISE_NS = 500_000
-_LEAST_LOST_NS = 50_000_000
+LEAST_LOST_NS = 250_000_000  # less is not worth anybody's time, and may be noise
 _LEAST_SHARE = 0.05  # of the time in training
 _FEWEST_TIMES = 4
 _LEAST_CONSISTENCY = 0.7
@@ -47,7 +47,7 @@ def late_members(pace: GroupPace) -> Iterator[Lateness]:
     worst = late.max(axis=0)
     on_time = ranks[int(np.argmin(lost))]
     steady_ns = _without_pauses(worked[0] + waited[0]) @ pace.weights
-    for index in np.flatnonzero(lost >= max(_LEAST_LOST_NS, _LEAST_SHARE * steady_ns)):
+    for index in np.flatnonzero(lost >= max(LEAST_LOST_NS, _LEAST_SHARE * steady_ns)):
         own = late[index]
         usual = _usual(own, pace.weights)
         often = np.flatnonzero(own >= usual / 2)

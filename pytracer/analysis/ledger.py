@@ -6,7 +6,7 @@ import numpy as np
 
 from pytracer.trace.calls import Column
 
-_CLASHES_KEPT = 16
+CLASHES_KEPT = 16
 
 
 class Ledger:
@@ -33,7 +33,7 @@ class Ledger:
             self._signatures = np.insert(self._signatures, at[~known], signatures[~known])
         if not len(clashes):
             return {}
-        clashes = clashes[:_CLASHES_KEPT]
+        clashes = clashes[:CLASHES_KEPT]
         return dict(zip(positions[clashes].tolist(), signatures[clashes].tolist(), strict=True))
 
 

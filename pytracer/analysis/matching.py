@@ -50,6 +50,30 @@ def signatures(calls: Calls) -> Column:
     return np.asarray(result)
 
 
+def known_fields(calls: Calls) -> Column:
+    """A row per call, of what `differences` compares. What is unknown is 0."""
+    op = calls["op"].astype(np.intp)
+    size = (calls["count_in"] + 1) * _USES_INPUT[op] + (calls["count_out"] + 1) * _USES_OUTPUT[op]
+    dtype = calls["dtype"].astype(np.int64)
+    as_bytes = (calls["layer"] == Layer.NCCL) & np.isin(op, _BYTES_TO_NCCL)
+    size = np.where(as_bytes, np.maximum(size - 1, 0) * np.array(DTYPE_BYTES)[dtype], size)
+    shares = np.zeros(len(op), np.int64)
+    if calls.splits is not None:
+        for row in np.flatnonzero(_HAS_SHARES[op] & (calls.splits.ends > calls.splits.starts)):
+            shares[row] = hash(tuple(calls.splits.of(int(row))))
+    fields = (
+        op,
+        calls["label"],
+        size,
+        dtype * ~as_bytes,
+        calls["reduce_op"],
+        calls["peer"] + 1,
+        shares,
+    )
+    is_definite = (op != Op.UNKNOWN) & (op != Op.COALESCED)
+    return np.asarray(np.stack(fields, axis=1) * is_definite[:, None])
+
+
 def agreed_count(call: Call) -> int:
     if call.op in _BY_INPUT:
         return call.count_in

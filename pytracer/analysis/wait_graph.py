@@ -261,9 +261,12 @@ class WaitGraph:
             return any(w.group is wait.group and w.call.seq < wait.call.seq for w in state.waits)
         if member.process.ending is not None or member.process.header.origin != "trace":
             return True
-        # A trace that stops before the wait began may just be an old copy, or have lost its
-        # collector.
-        return member.process.last_seen_ns + state.slack_ns >= wait.call.issued_ns
+        # A trace that stops before the wait, or early in it, may just be an old copy, or have
+        # lost its collector.
+        return (
+            member.process.last_seen_ns + state.slack_ns
+            >= wait.call.issued_ns + wait.waited_ns // 2
+        )
 
     def _latecomers(self, blockage: Blockage) -> list[int]:
         gave_up = [w for w in blockage.waits if w.failure is Failure.TIMEOUT and w.call.done_ns]

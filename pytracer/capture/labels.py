@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
+import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -15,9 +17,13 @@ Names = Iterable[str | None]
 
 _MOST_LABELS = 1 << 16  # the journal lives in shared memory
 _LONGEST_TEXT = 500
+_MOST_SPAN_NAMES = 4096
+_SPAN_NAME_SECONDS = 10
 _recorded: set[int] = set()
+_recent_spans: dict[int, float] = {}
 _by_names: dict[int, int] = {}
 os.register_at_fork(after_in_child=_recorded.clear)
+os.register_at_fork(after_in_child=_recent_spans.clear)
 os.register_at_fork(after_in_child=_by_names.clear)
 
 
@@ -26,6 +32,18 @@ def label(text: str) -> int:
     id_ = native.label_id(text)
     if id_ not in _recorded and len(_recorded) < _MOST_LABELS:
         _recorded.add(id_)
+        native.event("label", id=id_, text=text[:_LONGEST_TEXT])
+    return id_
+
+
+def span_label(text: str) -> int:
+    """The disk cap drops a name with its last span, so a name that lives on is written again."""
+    id_ = native.label_id(text)
+    now = time.monotonic()
+    if now - _recent_spans.get(id_, -math.inf) > _SPAN_NAME_SECONDS:
+        if len(_recent_spans) >= _MOST_SPAN_NAMES:
+            _recent_spans.clear()
+        _recent_spans[id_] = now
         native.event("label", id=id_, text=text[:_LONGEST_TEXT])
     return id_
 

@@ -35,6 +35,9 @@ _RECOGNISABLE = re.compile(
     r"|(?:(?<=-u )|(?<=--user ))[^\s:]+:\S+|(?<![^\s=])[\w.-]+:[^\s/@]+(?=@)"
     r"|\b(?:hf_|gh[pousr]_)[A-Za-z0-9]{16,}|\b(?:sk-|github_pat_|glpat-|xox[a-z]-)[\w-]{16,}"
     r"|\b(?:AKIA|ASIA)[A-Z0-9]{16}\b|\beyJ[\w-]{8,}\.[\w.-]+|(?<![\w/])[0-9a-f]{40}(?![\w/])"
+    # The path of a chat's webhook is its password.
+    r"|(?:(?<=slack\.com/services/)|(?<=/webhooks/)|(?<=/webhookb2/)|(?<=/hook/)|(?<=/hooks/))"
+    r"(?=[\w/@-]*\d)[\w/@-]{16,}|(?<=/bot)\d+:[\w-]{20,}"
 )
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from pytracer.capture import native
 from pytracer.capture.activation import is_active
-from pytracer.capture.labels import label
+from pytracer.capture.labels import span_label
 from pytracer.trace.vocabulary import Layer, Mark, Op
 
 _MOST_WITHDRAWN = 1024
@@ -42,7 +42,7 @@ def span(name: str) -> Iterator[None]:
         yield
         return
     recorder = native.library()
-    previous = recorder.pytracer_set_label(label(str(name)))
+    previous = recorder.pytracer_set_label(span_label(str(name)))
     call = recorder.pytracer_begin(native.new_call(Layer.HOST, Op.SPAN))
     recorder.pytracer_set_label(previous)
     try:

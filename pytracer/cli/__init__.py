@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import importlib
 import os
 import pkgutil
@@ -23,7 +24,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2
     try:
         code = int(args.execute(args))
-        sys.stdout.flush()
+        if sys.stdout:  # None if it was closed
+            sys.stdout.flush()
         return code
     except PytracerError as error:
         say(str(error))
@@ -39,10 +41,9 @@ def say(text: str) -> None:
     """pytracer's own words go to stderr. A closed stderr must not end a run."""
     from pytracer.report.printable import printable
 
-    try:
-        print(f"pytracer: {printable(text)}", file=sys.stderr, flush=True)
-    except OSError:
-        return
+    with contextlib.suppress(OSError):
+        if sys.stderr:  # or `print` would write into the job's output
+            print(f"pytracer: {printable(text)}", file=sys.stderr, flush=True)
 
 
 def _parser() -> argparse.ArgumentParser:

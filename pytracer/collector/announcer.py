@@ -29,6 +29,7 @@ class Reason(Enum):
 class Announcer:
     def __init__(self, family: Family, say: Callable[[str], None]):
         self._family, self._say = family, say
+        self.owners = set(family.owners)  # the `run` commands of this job, on all its nodes
         self._since_ns = time.time_ns()
         self._said: set[str] = set()
         self._wanted: Reason | None = None
@@ -84,8 +85,9 @@ class Announcer:
 
     def _analyse(self, seconds: float = _ANALYSIS_SECONDS) -> dict[str, Any]:
         arguments = str(self._family.directory), self._family.run, str(self._since_ns)
+        owners = ",".join(self.owners)
         with contextlib.suppress(OSError, ValueError):
-            answer = ask(own_module("pytracer.collector.live_verdict", *arguments), seconds)
+            answer = ask(own_module("pytracer.collector.live_verdict", *arguments, owners), seconds)
             return dict(json.loads(answer.text))
         return {}
 

@@ -27,8 +27,10 @@ _LOOK_EVERY_SECONDS = 1
 
 
 class Family:
-    def __init__(self, directory: Path | None = None, root: int | None = None):
-        """`root` is the command that `pytracer run` started."""
+    def __init__(self, directory: Path | None = None, root: int | None = None, key: str = ""):
+        """`root` is the command that `pytracer run` started, and `key` what marks its processes."""
+        # A collector also inherits the key of a `run` further up, as in front of srun.
+        self.owners = sorted({key, os.environ.get("PYTRACER_SPOOL", "")} - {""})
         self.directory, self.root = directory, root
         self.run = run_id(os.environ)
         self._command = living([root] if root else [])
@@ -39,6 +41,7 @@ class Family:
         self._newcomers: list[int] = []
         self._described: dict[int, Mapping[str, Any]] = {}
         self._looked = time.monotonic()
+        self._ranks: dict[int, int] = {}  # by pid
 
     def saved(self, recording: Recording, calls: Calls, events: list[Event]) -> None:
         if recording.feed.finished:
@@ -58,6 +61,7 @@ class Family:
             for own in (process, *self.launchers_of(process)):
                 if own.pid not in self._described:
                     self.describe(collector, own.pid, describe_process(own.pid))
+        self._introduce_ranks(collector)
         if time.monotonic() - self._looked > _LOOK_EVERY_SECONDS:
             self._looked = time.monotonic()
             for pid, (process, _) in list(self._files.items()):
@@ -121,6 +125,15 @@ class Family:
             self.record(collector, pid, "process", {"command": redact_command(command)})
         if pid in self._files:
             self.record(collector, pid, "exit", {**report, "by": "parent"})
+
+    def _introduce_ranks(self, collector: Collector) -> None:
+        """So that a file that gets lost is not taken for a rank that never came."""
+        recordings = collector.recordings.values()
+        ranks = {r.feed.pid: r.file.rank for r in recordings if r.file.rank is not None}
+        if len(ranks) > 1 and ranks.keys() - self._ranks.keys():
+            for pid in ranks:
+                collector.record(pid, "neighbours", {"ranks": sorted(set(ranks.values()))})
+        self._ranks = ranks
 
     def _new_file(self, pid: int) -> tuple[psutil.Process, TraceFile] | None:
         if self.directory is None:

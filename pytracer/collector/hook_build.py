@@ -10,6 +10,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
@@ -54,12 +55,14 @@ class HookBuild:
             self._partial = self._target.with_suffix(f".{os.uname().nodename}.{os.getpid()}")
             self._log = self._partial.with_name(f"{self._partial.name}.out")
             command = [*_compile_command(Path(torch_dir)), "-o", str(self._partial)]
+            self._scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
             with self._log.open("wb") as log:
                 self._compiler = subprocess.Popen(
                     ["nice", "-n", "19", *command] if background else command,
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
+                    env={**os.environ, "TMPDIR": self._scratch.name},
                     start_new_session=True,
                 )
         except OSError as error:
@@ -85,8 +88,9 @@ class HookBuild:
 
     def cancel(self) -> None:
         if self.running:
-            os.killpg(self._compiler.pid, signal.SIGTERM)
+            os.killpg(self._compiler.pid, signal.SIGKILL)  # under `run`, it blocks the others
             self._compiler.wait()
+        self._scratch.cleanup()
         for path in (self._partial, self._log):
             with contextlib.suppress(OSError):
                 path.unlink()

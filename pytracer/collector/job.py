@@ -4,32 +4,35 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from types import FrameType
 
+from pytracer.capture.process_facts import initial_environment
+from pytracer.collector.signal_relay import SignalRelay
 from pytracer.errors import PytracerError
 from pytracer.installation import library_path
 
-_PASSED_ON = (
-    signal.SIGTERM,
-    signal.SIGINT,
-    signal.SIGHUP,
-    signal.SIGQUIT,
-    signal.SIGUSR1,
-    signal.SIGUSR2,
-)
-_FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
+_SET_PARENT_DEATH_SIGNAL, _SET_DUMPABLE = 1, 4
 
 
 class CannotStart(PytracerError):
     def __init__(self, command: str, error: OSError):
         super().__init__(f"cannot run {command}: {error.strerror}")
         self.exit_code = 127 if isinstance(error, FileNotFoundError) else 126  # as a shell does
+
+
+def given_environment() -> dict[str, str]:
+    """In the C locale, Python adds LC_CTYPE to its own."""
+    coerced = "LC_CTYPE" not in initial_environment(os.getpid())
+    return {
+        name: value for name, value in os.environ.items() if not (coerced and name == "LC_CTYPE")
+    }
 
 
 def traced_environment(directory: Path, spool_key: str) -> dict[str, str]:
@@ -40,7 +43,7 @@ def traced_environment(directory: Path, spool_key: str) -> dict[str, str]:
         )
     others = os.environ.get("LD_PRELOAD", "").replace(" ", ":").split(":")
     return {
-        **os.environ,
+        **given_environment(),
         # Last, since sanitizers and allocators insist on being first.
         "LD_PRELOAD": ":".join([*(path for path in others if path and path != library), library]),
         "PYTRACER_DIR": str(directory),
@@ -50,20 +53,43 @@ def traced_environment(directory: Path, spool_key: str) -> dict[str, str]:
 
 
 class JobProcess:
-    def __init__(self, command: Sequence[str], environment: dict[str, str] | None):
-        self.signalled = False  # the user or the scheduler asked it to stop
-        self._early_signals: list[int] = []
-        self._child: subprocess.Popen[bytes] | None = None
-        for number in _PASSED_ON:
-            if signal.getsignal(number) != signal.SIG_IGN:  # nohup must reach the job
-                signal.signal(number, self._pass_on)
+    def __init__(self, command: Sequence[str], environment: dict[str, str]):
+        """For the main thread, while it is the only one."""
+        on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # ignoring it loses the status
+        self.signals = SignalRelay()
+        prctl, parent = ctypes.CDLL(None).prctl, os.getpid()
+
+        def become_job() -> None:
+            prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL.value, 0, 0, 0)  # it cannot be passed on
+            if os.getppid() != parent:
+                os._exit(1)
+            signal.signal(signal.SIGCHLD, on_child)
+            signal.pthread_sigmask(signal.SIG_SETMASK, self.signals.earlier_mask)
+
+        def start(words: Sequence[str]) -> subprocess.Popen[bytes]:
+            return subprocess.Popen(words, env=environment, close_fds=False, preexec_fn=become_job)
+
         try:
-            self._child = child = subprocess.Popen(command, env=environment, close_fds=False)
+            try:
+                self._child = start(command)
+            except OSError as error:
+                if error.errno != errno.ENOEXEC:
+                    raise
+                # A script without `#!`, which a shell would run itself.
+                self._child = start(
+                    ["/bin/sh", shutil.which(command[0]) or command[0], *command[1:]]
+                )
         except OSError as error:
+            self.signals.close()
             raise CannotStart(command[0], error) from None
-        self.pid = child.pid
-        for early in self._early_signals:
-            child.send_signal(early)
+        self.pid = self._child.pid
+        self.signals.start(self.pid)
+
+    def __enter__(self) -> JobProcess:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.signals.close()
 
     def has_ended(self) -> bool:
         return self._has_ended(os.WNOHANG)
@@ -79,34 +105,16 @@ class JobProcess:
             return True
 
     def wait(self) -> int:
-        assert self._child
         return self._child.wait()
-
-    def _pass_on(self, number: int, frame: FrameType | None) -> None:
-        self.signalled = True
-        if self._child is None:
-            self._early_signals.append(number)
-        elif not (number in _FROM_KEYBOARD and _owns_terminal()):
-            self._child.send_signal(number)
-
-
-def _owns_terminal() -> bool:
-    """Then the keyboard has signalled the job too, and a second Ctrl-C would skip its clean-up."""
-    try:
-        with open("/dev/tty", "rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False
 
 
 def exit_like(returncode: int) -> int:
     """Ends this process as the job ended: by its signal, or by returning its status."""
     if returncode >= 0:
         return returncode
-    set_dumpable = 4  # our core file would overwrite the job's
-    ctypes.CDLL(None).prctl(set_dumpable, 0, 0, 0, 0)
-    sys.stderr.flush()
+    ctypes.CDLL(None).prctl(_SET_DUMPABLE, 0, 0, 0, 0)  # our core file would overwrite the job's
     with contextlib.suppress(OSError):
         signal.signal(-returncode, signal.SIG_DFL)
-    os.kill(os.getpid(), -returncode)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [-returncode])
+    signal.raise_signal(-returncode)
     return 128 - returncode

@@ -88,6 +88,8 @@ class Live:
             may_abort = self._own.stalled_for >= (self.limits.abort_after or math.inf) / 2
             self._leads, self._others = self._board.exchange(self._own, read_all=may_abort)
         nodes = [self._own, *self._others]
+        if self.announcer:
+            self.announcer.owners |= {owner for node in nodes for owner in node.owners}
         self.stuck_for = min(node.stuck_for for node in nodes)
         # Only ranks make progress, once there are any. Their launcher may be on a node of its own.
         nodes = [node for node in nodes if node.has_ranks] or nodes
@@ -104,7 +106,9 @@ class Live:
 
     def _summarise(self) -> None:
         own, pulse = self._own, self.pulse
-        own.run, own.has_ranks, own.troubles = self.family.run, pulse.has_ranks, pulse.troubles
+        own.run, own.owners, own.troubles = self.family.run, self.family.owners, pulse.troubles
+        own.ranks = {world: sorted(ranks) for world, ranks in pulse.ranks.items()}
+        own.meetings = sorted(pulse.meetings)
         own.stalled_for, own.stuck_for = pulse.stalled_for, self.watch.stuck_for
         own.rounds, own.has_evidence = self.watch.rounds, self.watch.has_evidence
         if self._digested != self.digests.changes:

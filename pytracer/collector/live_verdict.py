@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from dataclasses import replace
 
@@ -13,15 +14,17 @@ from pytracer.report.text import render_text
 from pytracer.trace.sources import load_attempts
 
 
-def current_report(directory: str, run: str, since_ns: int) -> Report | None:
+def current_report(directory: str, run: str, since_ns: int, owners: list[str]) -> Report | None:
     """On the last faulty attempt that was alive at `since_ns` or later, else on the last."""
     try:
-        attempts = load_attempts([directory], run or None)
+        attempts = load_attempts([directory], run or None, owners)
     except PytracerError:
         return None
     latest = None
     for trace in reversed(attempts):
-        if any(p.header.origin == "trace" and p.last_seen_ns >= since_ns for p in trace.processes):
+        traced = [process for process in trace.processes if process.header.origin == "trace"]
+        here = [process for process in traced if process.header.host == os.uname().nodename]
+        if any(process.last_seen_ns >= since_ns for process in here or traced):
             report = diagnose_trace(replace(trace, others=[])).report
             if report.exit_code == 1:
                 return report
@@ -34,8 +37,8 @@ def _habit(verdict: Finding) -> str:
     return f"{verdict.culprits} {verdict.next_steps}" if passing else ""
 
 
-def main(directory: str, run: str, since_ns: int) -> None:
-    if report := current_report(directory, run, since_ns):
+def main(directory: str, run: str, since_ns: int, owners: list[str]) -> None:
+    if report := current_report(directory, run, since_ns, owners):
         verdict = report.verdict
         warnings = [f for f in report.findings if f.kind is Kind.WARNING and f.may_be_cause]
         answer = {
@@ -53,4 +56,4 @@ def main(directory: str, run: str, since_ns: int) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], int(sys.argv[3]))
+    main(sys.argv[1], sys.argv[2], int(sys.argv[3]), sys.argv[4].split(","))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections import defaultdict
 
@@ -13,6 +14,7 @@ from pytracer.trace.vocabulary import DEVICE_MARKS, Flag, Op
 _MILESTONES = ("rank", "group", "phase", "launch", "comm_init")
 _LONGEST_TICK_SECONDS = 2  # after a longer one, the job was suspended or the disk was stuck
 _MOST_OPEN = 4096
+_LOOPBACK = re.compile(r"localhost|127\.[\d.]+|0\.0\.0\.0|\[?::1?\]?")
 
 
 class Pulse:
@@ -20,11 +22,18 @@ class Pulse:
         self.quiet = 0.0  # seconds
         self.beats = 0  # rises with each sign of progress
         self.troubles = 0  # rises when a call fails or a process ends badly
-        self.has_ranks = False
+        self.ranks: dict[str, set[int]] = defaultdict(
+            set
+        )  # by the size and the store of their world
+        self.meetings: set[str] = set()  # where its launchers meet those of other nodes
         self._capturing: set[Recording] = set()
         self._with_visible_replays: set[Recording] = set()
         self._open: dict[Recording, dict[int, bool]] = defaultdict(dict)  # does it explain a wait?
         self._ticked = time.monotonic()
+
+    @property
+    def has_ranks(self) -> bool:
+        return any(self.ranks.values())
 
     @property
     def stalled_for(self) -> float:
@@ -38,7 +47,7 @@ class Pulse:
         }
 
     def saved(self, recording: Recording, calls: Calls, events: list[Event]) -> None:
-        self.has_ranks |= recording.file.rank is not None
+        self._note_worlds(events)
         failed = bool(calls["error"].any()) or any(map(_is_failure, events))
         self.troubles += failed
         if len(calls):
@@ -62,6 +71,14 @@ class Pulse:
 
     def close(self, collector: Collector, hurry: bool) -> None:
         return
+
+    def _note_worlds(self, events: list[Event]) -> None:
+        for data in (event.data for event in events if event.name == "rank"):
+            self.ranks[f"{data.get('world_size')} {data.get('store', '')}"].add(data["rank"])
+        for event in (event for event in events if event.name in ("launch", "phase")):
+            host, _, port = str(event.data.get("endpoint", "")).rpartition(":")
+            if host and not _LOOPBACK.fullmatch(host):
+                self.meetings.add(f"{host}:{port}")
 
     def _track(self, recording: Recording, calls: Calls) -> None:
         flags, ids, open_ = calls["flags"], calls["call"], self._open[recording]

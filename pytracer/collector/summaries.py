@@ -22,7 +22,9 @@ _CLOCK_SLACK_SECONDS = 300
 class Summary:
     speaks: bool = False  # it has a user to tell
     run: str = ""
-    has_ranks: bool = False
+    owners: list[str] = field(default_factory=list)  # the `run` commands that it is under
+    ranks: dict[str, list[int]] = field(default_factory=dict)  # by world
+    meetings: list[str] = field(default_factory=list)
     stalled_for: float = 0
     stuck_for: float = 0
     has_evidence: bool = False  # of that stall
@@ -30,6 +32,27 @@ class Summary:
     troubles: int = 0
     clashes: list[str] = field(default_factory=list)
     blocks: Blocks = field(default_factory=dict)
+
+    @property
+    def has_ranks(self) -> bool:
+        return bool(self.ranks)
+
+    def is_same_job(self, other: Summary) -> bool:
+        if {*self.owners} & {*other.owners} or (self.run and self.run == other.run):
+            return True
+        if self.run or other.run:
+            return False
+        met = bool({*self.meetings} & {*other.meetings})
+        if not (self.ranks and other.ranks):
+            return met
+        # Two jobs can well have one size and one port, but then they repeat each other's ranks.
+        worlds = self.ranks.keys() & other.ranks.keys()
+        apart = all({*self.ranks[world]}.isdisjoint(other.ranks[world]) for world in worlds)
+        return met or (bool(worlds) and apart and not (self.meetings and other.meetings))
+
+    def may_have_submitted(self, other: Summary) -> bool:
+        """A scheduler gives the ranks an id that it does not know, and may drop its variables."""
+        return not (self.run or self.ranks or self.meetings or other.owners)
 
     def encode(self) -> bytes:
         return zlib.compress(json.dumps(vars(self)).encode(), 1)
@@ -49,11 +72,10 @@ class Noticeboard:
             for path in sorted(self._own.parent.glob(f"{_PREFIX}*")) if leads or read_all else ():
                 if path == self._own or not (other := _read(path, now)):
                     continue
-                # A submitter does not know the job id that its scheduler gives the ranks.
-                if other.run != own.run and (own.run or own.has_ranks):
+                if not (own.is_same_job(other) or own.may_have_submitted(other)):
                     continue
                 others.append(other)
-                leads &= not (other.speaks and other.run == own.run and path < self._own)
+                leads &= not (other.speaks and path < self._own)
                 if not (leads or read_all):
                     break
         return leads, others

@@ -7,13 +7,14 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pytracer.collector.background import in_background
 from pytracer.collector.drainer import Drainer
 from pytracer.collector.hook_build import HookBuild, HookBuildError, needs_build
-from pytracer.collector.job import JobProcess, traced_environment
+from pytracer.collector.job import JobProcess, given_environment, traced_environment
 from pytracer.collector.job_torch import torch_of
 from pytracer.collector.limits import Limits
 from pytracer.collector.spool import Spool
@@ -32,29 +33,44 @@ _LEAST_PATIENCE_SECONDS = 3
 def run_job(command: Sequence[str], directory: Path, limits: Limits, say: Say) -> int:
     """Returns the job's exit status, or minus its signal. Nothing else that fails ends the job."""
     if os.environ.get("PYTRACER_DISABLE", "") not in ("", "0"):
-        return JobProcess(command, None).wait()
+        return _run_untraced(command)
     key = f"run{os.getpid()}x{os.urandom(4).hex()}"
     try:
+        directory = directory.absolute()  # fails if the working directory is gone
         environment = traced_environment(directory, key) | limits.as_environment()
     except OSError as error:
         say(f"this job is not traced: {error}")
-        return JobProcess(command, None).wait()
+        return _run_untraced(command)
     warned = not prepare_hook(command[0], say)
     drainer = Drainer(list(Spool.create(key)))
     try:
-        job = JobProcess(command, environment)
-        drainer.start()
-        collection = _Collection(job, command, directory, say)
-        # A file server that is away blocks that thread. This one must still pass on signals.
-        outcome = in_background(lambda: collection.run(drainer, limits, warned))
-        job.await_end()
-        collection.await_end(outcome)
-        return _ABORTED if collection.aborted else job.wait()
+        with JobProcess(command, environment) as job:
+            job.signals.on_request_to_end = partial(_note_request_to_end, drainer)
+            drainer.start()
+            collection = _Collection(job, command, directory, key, say)
+            # A file server that is away blocks that thread. This one must still see the job end.
+            outcome = in_background(lambda: collection.run(drainer, limits, warned))
+            job.await_end()
+            collection.await_end(outcome)
+            return _ABORTED if collection.aborted else job.wait()
     finally:
         drainer.stop()
         for spool in drainer.spools:
             spool.remove_strays()
             spool.hand_over()
+
+
+def _run_untraced(command: Sequence[str]) -> int:
+    with JobProcess(command, given_environment()) as job:
+        return job.wait()
+
+
+def _note_request_to_end(drainer: Drainer, number: int) -> None:
+    """However the ranks now die, it is no fault of theirs."""
+    now = time.time_ns()
+    with drainer.lock:
+        for feed in drainer.feeds.values():
+            feed.add("asked_to_end", now, {"signal": number})
 
 
 def prepare_hook(program: str, say: Say) -> bool:
@@ -72,8 +88,10 @@ def prepare_hook(program: str, say: Say) -> bool:
 
 
 class _Collection:
-    def __init__(self, job: JobProcess, command: Sequence[str], directory: Path, say: Say):
-        self.aborted = False
+    def __init__(
+        self, job: JobProcess, command: Sequence[str], directory: Path, key: str, say: Say
+    ):
+        self.aborted, self._key = False, key
         self._job, self._command, self._directory, self._say = job, command, directory, say
         self._deadline = math.inf  # of the step that it is in
         self._collector: Collector | None = None
@@ -106,7 +124,7 @@ class _Collection:
         from pytracer.collector.live import Live
 
         job, say = self._job, self._say
-        live = Live(Family(self._directory, job.pid), limits, say)
+        live = Live(Family(self._directory, job.pid, self._key), limits, say)
         abort = Abort(live, say)
         builders: list[Observer] = [] if hook_failed else [HookBuilder()]
         collector = Collector(drainer, [*builders, *live.observers(), abort], say)
@@ -119,14 +137,14 @@ class _Collection:
         self._allow(_SAVE_SECONDS)
         drainer.poll()
         returncode = job.wait()
-        if returncode and not job.signalled:
+        if returncode and not job.signals.asked_to_end:
             abort.note_failure(collector)
             self.aborted = abort.fired
         live.failed = returncode != 0 and (live.pulse.beats > 0 or live.watch.rounds > 0)
         live.family.note_exit(collector, self._command, returncode)
         collector.flush(everything=True)
         self._allow(_VERDICT_SECONDS)
-        collector.close(hurry=job.signalled)
+        collector.close(hurry=job.signals.asked_to_end)
         self._allow(_SAVE_SECONDS)
         wait([leftovers], timeout=_LEAST_PATIENCE_SECONDS)
 

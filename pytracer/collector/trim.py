@@ -6,6 +6,7 @@ import json
 import math
 import os
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,17 @@ _ROW_BYTES = ROW.itemsize + 12
 
 # Shares of the cap. They add up to well under 1, so that trimming is rare.
 _START_UP, _RECENT, _UNFINISHED, _HISTORY, _EVENTS = 0.04, 0.35, 0.02, 0.15, 0.1
-_NEEDED_TO_READ_CALLS = ("rank", "group", "site", "label", "hook", "exit", "exception", "lost")
+_NEEDED_TO_READ_CALLS = (
+    "rank",
+    "group",
+    "site",
+    "label",
+    "hook",
+    "exit",
+    "exception",
+    "lost",
+    "graphs",
+)
 
 
 def disk_cap() -> int:
@@ -41,14 +52,15 @@ def disk_cap() -> int:
 
 def trim(process: Process, cap: int) -> Process:
     calls = process.calls()
-    kept = _rows_to_keep(calls, cap)
+    names = {event.data.get("id"): len(event.json) for event in process.named("label")}
+    kept = _rows_to_keep(calls, names, cap)
     histories = History.of(process)
     _absorb(calls, kept, histories)
     _shrink(list(histories.values()), int(cap * _HISTORY))
     now = process.last_seen_ns
     earlier = sum(event.data["calls"] for event in process.named("trimmed"))
     events = [
-        *_events_to_keep(process.events, int(cap * _EVENTS)),
+        *_events_to_keep(_without_unused_spans(process.events, calls, kept), int(cap * _EVENTS)),
         *(Event("history", now, history.to_data()) for history in histories.values()),
         Event(
             "trimmed", now, {"calls": earlier + int(np.count_nonzero(~kept)), "max_mb": cap / 1e6}
@@ -57,8 +69,13 @@ def trim(process: Process, cap: int) -> Process:
     return Process(process.source, process.header, events, calls.take(kept))
 
 
-def _rows_to_keep(calls: Calls, cap: int) -> Column:
+def _rows_to_keep(calls: Calls, name_bytes: dict[Any, int], cap: int) -> Column:
     sizes = np.full(len(calls), _ROW_BYTES)
+    spans = np.flatnonzero(calls["op"] == Op.SPAN)[::-1]
+    labels, last = np.unique(calls["label"][spans], return_index=True)
+    sizes[spans[last]] += np.array(
+        [_ROW_BYTES + name_bytes.get(id_, 0) for id_ in labels.tolist()], int
+    )
     if calls.splits is not None:
         sizes += 8 * (calls.splits.ends - calls.splits.starts)
     kept = np.cumsum(sizes) <= cap * _START_UP
@@ -96,6 +113,17 @@ def _shrink(histories: list[History], budget: int) -> None:
     while sum(sizes) > budget:
         largest = sizes.index(max(sizes))
         sizes[largest] = size(histories[largest]) if histories[largest].shrink() else 0
+
+
+def _without_unused_spans(events: Sequence[Event], calls: Calls, kept: Column) -> list[Event]:
+    """A name that only dropped spans had goes with them."""
+    is_span = calls["op"] == Op.SPAN
+    unused = set(
+        np.setdiff1d(calls["label"][is_span & ~kept], calls["label"][kept | ~is_span]).tolist()
+    )
+    latest = {event.data.get("id"): event for event in events if event.name == "label"}
+    wanted = {event for id_, event in latest.items() if id_ not in unused}
+    return [event for event in events if event.name != "label" or event in wanted]
 
 
 def _events_to_keep(events: Sequence[Event], budget: int) -> list[Event]:

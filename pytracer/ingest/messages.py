@@ -480,6 +480,7 @@ _SIGNS = (
         r"(?:(?P<title>[A-Za-z][\w\s()=-]{0,60}): )?\d{1,3}",
     ),
     _routine("training", "'loss':|loss=|loss:|Loss:|loss =|lm loss", r" \d"),
+    _routine("training", "loss|Loss", r" \d+\.\d"),
     _routine("saving", "Saving model|Saving checkpoint|saving checkpoint"),
     _routine("finished", "exits successfully|worker group successfully finished|'train_runtime'"),
     _routine("finished", "Training completed|Training complete|Training finished"),

@@ -6,12 +6,12 @@ from collections import defaultdict
 
 from pytracer.analysis.analyze import Diagnosis
 from pytracer.analysis.describe import describe_ending, describe_position, duration
-from pytracer.analysis.describe_waits import position_of
 from pytracer.analysis.finding import Kind
 from pytracer.analysis.job import Job
 from pytracer.analysis.meetings import waiting_agent
 from pytracer.analysis.state import SECOND, RankState
 from pytracer.analysis.stills import Stills
+from pytracer.analysis.wait_graph import Blockage
 from pytracer.ranges import name_ranks
 from pytracer.report.printable import printable
 from pytracer.report.text import headline
@@ -56,7 +56,7 @@ def _standing(job: Job, stills: Stills, rank: int) -> tuple[str, str]:
     process = state.process if state else stills.hosts.ranks[rank].process
     held = job.wait_graph.held_by.get(rank)
     step = stills.setup_step(rank) if rank in stills.hosts.ranks else ""
-    position = position_of(job, held[0]) if held else step or _last_position(job, state)
+    position = _own_position(job, held[0], rank) if held else step or _last_position(job, state)
     if process.ending:
         return position, describe_ending(process.ending)[:60]
     if held and held[0] in job.wait_graph.stalled:
@@ -69,6 +69,12 @@ def _standing(job: Job, stills: Stills, rank: int) -> tuple[str, str]:
     if state is None:
         return position, "starting"
     return position, "in host code" if _quiet_ns(state) >= _QUIET_NS else "running"
+
+
+def _own_position(job: Job, blockage: Blockage, rank: int) -> str:
+    """In a mismatch, the ranks at one position are in different calls."""
+    wait = next(wait for wait in blockage.waits if wait.rank == rank)
+    return describe_position(blockage.group, job.call_of(wait))
 
 
 def _last_position(job: Job, state: RankState | None) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,6 +10,7 @@ from typing import Any, Literal
 
 from pytracer.ranges import unfold
 from pytracer.trace.calls import Calls
+from pytracer.trace.event import Event as Event
 
 Origin = Literal["trace", "snapshot", "dump", "log"]
 # What reading an event raises if its file is damaged, or comes from a stranger.
@@ -27,38 +27,6 @@ class Header:
     pid: int = 0
     started_ns: int = 0
     run: str = ""
-
-
-class Event:
-    """Something rare that is not a call. docs/trace-format.md lists the names and their data."""
-
-    __slots__ = ("_data", "name", "time_ns")
-
-    def __init__(self, name: str, time_ns: int, data: Mapping[str, Any] | str):
-        self.name = name
-        self.time_ns = time_ns
-        self._data = data  # JSON text stays unparsed: most events of a large job are never read
-
-    @property
-    def data(self) -> Mapping[str, Any]:
-        if isinstance(self._data, str):
-            try:
-                parsed = json.loads(self._data)
-            except (ValueError, RecursionError):
-                parsed = None
-            self._data = parsed if isinstance(parsed, dict) else {}
-        return self._data
-
-    @property
-    def json(self) -> str:
-        return self._data if isinstance(self._data, str) else json.dumps(self._data)
-
-    def may_have(self, key: str) -> bool:
-        """Answers without parsing the data."""
-        return key in self._data
-
-    def __repr__(self) -> str:
-        return f"Event({self.name!r}, {self.time_ns}, {self.json})"
 
 
 @dataclass(frozen=True, slots=True)
@@ -172,8 +140,9 @@ class Process:
         # The parent's report is the most exact, and "vanished" says the least.
         end = min(ends, key=lambda e: (e.data["how"] == "vanished", e.data.get("by") != "parent"))
         time_ns = min(event.time_ns for event in ends)
-        if all(e.data.get("by") == "collector" for e in ends) and (alive := self.last("alive")):
-            time_ns = max(time_ns, alive.time_ns)  # a new collector dates a death by the last call
+        if all(e.data.get("by") == "collector" for e in ends):
+            # A new collector dates a death by the last call.
+            time_ns = max([time_ns, *(alive.time_ns for alive in self.named("alive"))])
         ending = _ending_from(end, end.data["how"], time_ns)
         raised = self.last("exception")
         if raised is None or ending.clean:

@@ -15,6 +15,7 @@ import numpy as np
 from pytracer._readers import read_calls, read_outline
 from pytracer.errors import PytracerError
 from pytracer.trace.calls import Calls, Splits
+from pytracer.trace.event_shapes import ONLY_THE_LAST_IS_READ, is_well_formed
 from pytracer.trace.process import DAMAGE, Event, Header, Origin, Process
 from pytracer.trace.schema import CODES, FORMAT_VERSION, ROW, ROW_NAMES
 
@@ -48,11 +49,15 @@ def read_file(path: Path) -> Contents:
     header = _header(header_json)
     if events is None:
         raise NotATrace("is damaged: its columns are not those of a trace")
-    if not batches:
+    if batches < 2 and not (events or last_call_ns):  # the first holds only the dictionaries
         raise NotATrace("is cut off before its first record")
     # Only as far as the events go: the job may have written more since.
     load_calls = partial(_read_calls, name, whole_bytes)
     process = Process(str(path), header, starmap(Event, events), load_calls, last_call_ns)
+    checked = [event for event in process.events if event.name != ONLY_THE_LAST_IS_READ]
+    for event in checked + process.named(ONLY_THE_LAST_IS_READ)[-1:]:
+        if not is_well_formed(event):
+            raise NotATrace(f"is damaged: its {event.name} event has a value of the wrong type")
     try:
         _ = process.rank, process.world_size, process.groups, process.ending
     except DAMAGE:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pytracer.errors import PytracerError
@@ -19,8 +20,13 @@ PathLike = str | os.PathLike[str]
 _PERFETTO_START = b'{"metadata": {"verdict"'
 
 
-def load_attempts(paths: Sequence[PathLike], run: str | None = None) -> list[Trace]:
-    """The attempts of one run, oldest first: the latest run, unless `run` names another."""
+def load_attempts(
+    paths: Sequence[PathLike], run: str | None = None, owners: Collection[str] = ()
+) -> list[Trace]:
+    """The attempts of one run, oldest first: the one that `run` names, else the latest.
+
+    With `owners`, it is the latest that one of those `pytracer run` commands started, or none did.
+    """
     if not paths:
         raise PytracerError("no path given")
     traced: list[Process] = []
@@ -39,14 +45,16 @@ def load_attempts(paths: Sequence[PathLike], run: str | None = None) -> list[Tra
         traced.append(contents.process)
         if contents.cut_off:
             contents.process.cut_off = True
-            problems.append(f"{path} is cut off; its last records are missing")
+            problems.append(f"{path} is cut off or damaged; its last records are missing")
+    damaged = bool(problems)
     untraced = _read_other_files(others, problems)
     if not traced and not untraced:
         more = f" (and {len(problems) - 1} more files)" if len(problems) > 1 else ""
         raise PytracerError(problems[0] + more if problems else _nothing_in(paths))
     if not traced:
-        return [Trace(untraced, problems=problems)]
-    return _select(sort_into_runs(_without_copies(traced)), run, untraced, problems)
+        return [Trace(untraced, problems=problems, damaged=damaged)]
+    chosen = _select(sort_into_runs(_without_copies(traced)), run, untraced, problems, owners)
+    return [replace(trace, damaged=damaged) for trace in chosen]
 
 
 def _read_other_files(paths: list[Path], problems: list[str]) -> list[Process]:
@@ -108,14 +116,20 @@ def _without_copies(processes: list[Process]) -> list[Process]:
 
 
 def _select(
-    runs: list[Run], wanted: str | None, untraced: list[Process], problems: list[str]
+    runs: list[Run],
+    wanted: str | None,
+    untraced: list[Process],
+    problems: list[str],
+    owners: Collection[str],
 ) -> list[Trace]:
     def names(run: Run) -> list[str]:
         count = len(run.attempts)
         return [run.name] if count == 1 else [f"{run.name}/{n}" for n in range(1, count + 1)]
 
     everything = [name for run in runs for name in names(run)]
-    wanted = wanted or runs[-1].name
+    if owners and not wanted:
+        runs = [run for run in runs if run.owners & {*owners}] or [r for r in runs if not r.owners]
+    wanted = wanted or (runs[-1].name if runs else "of this command")
     chosen = [
         Trace([*processes, *untraced], name, problems, [n for n in everything if n != name])
         for run in runs

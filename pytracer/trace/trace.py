@@ -23,6 +23,7 @@ class Trace:
     name: str = ""  # what `--run` takes to select it
     problems: list[str] = field(default_factory=list)  # inputs that could not be read whole
     others: list[str] = field(default_factory=list)  # other runs and attempts among the inputs
+    damaged: bool = False  # some of the problems are trace files, so calls are missing
 
     @cached_property
     def ranks(self) -> dict[int, Process]:

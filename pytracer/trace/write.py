@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from pytracer._readers import with_checksum
 from pytracer.trace.calls import Calls
 from pytracer.trace.process import Event, Header, Process
 from pytracer.trace.schema import CODES, FORMAT_VERSION, HEADER_KEY, ROW, ROW_NAMES
@@ -27,8 +28,6 @@ SCHEMA = pa.schema(
     + [("splits", pa.list_(pa.int64())), ("event", pa.string()), ("detail", pa.string())]
 )
 
-_END_OF_STREAM_BYTES = 8
-
 
 def encode_prelude(header: Header) -> bytes:
     """The schema and its dictionaries."""
@@ -36,11 +35,12 @@ def encode_prelude(header: Header) -> bytes:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, SCHEMA.with_metadata(metadata)) as writer:
         writer.write_batch(_batch(Calls.of(()), ()))
-    return bytes(sink.getvalue())[:-_END_OF_STREAM_BYTES]
+    messages = pa.ipc.MessageReader.open_stream(sink.getvalue())
+    return b"".join(with_checksum(bytes(message.serialize())) for message in messages)
 
 
 def encode_batch(calls: Calls, events: Sequence[Event]) -> bytes:
-    return bytes(_batch(calls, events).serialize())
+    return with_checksum(bytes(_batch(calls, events).serialize()))
 
 
 def write_process(path: Path, process: Process) -> None:

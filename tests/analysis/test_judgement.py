@@ -267,3 +267,17 @@ def test_a_rank_that_is_killed_long_after_the_hang_began_did_not_cause_it(waited
 
     assert (report.verdict.kind, report.verdict.culprits) == (kind, (culprit,))
     assert "SIGKILL" in str(report)
+
+
+@pytest.mark.parametrize("labelled", [15, 16, 100])
+def test_labels_that_only_one_rank_knows_hide_no_mismatch(labelled):
+    ranks = world(3, healthy_calls=0)
+    for rank in ranks:
+        for _ in range(labelled):
+            rank.call(label=7 if rank.rank == 0 else 0)
+        rank.call(count=16 if rank.rank == 2 else 8)
+        rank.exit()
+
+    verdict = report_of(ranks).verdict
+
+    assert (verdict.kind, verdict.culprits, verdict.seq) == ("mismatch", (2,), labelled + 1)

@@ -10,13 +10,11 @@ from pytracer.analysis import pace
 from pytracer.analysis.analyze import diagnose_trace
 from pytracer.analysis.clocks import estimate_clocks
 from pytracer.report.page.content import gather
-from pytracer.trace.calls import Calls
-from pytracer.trace.process import Event, Process
-from pytracer.trace.schema import ROW_NAMES
 from pytracer.trace.trace import Trace
 from pytracer.trace.vocabulary import Flag, Op
 from support.paced_job import TRANSFER_NS, PacedJob
 from support.processes import JOBS
+from support.spoiling import on_another_clock
 from support.synthetic import MILLISECOND, report_of
 
 MINUTE = 60 * 10**9
@@ -41,17 +39,6 @@ def clocks_of(job):
     return estimate_clocks(analysed.trace.ranks, analysed.pace)
 
 
-def on_another_clock(process, ahead_ns):
-    calls = process.calls()
-    columns = {name: calls[name] for name in ROW_NAMES}
-    for name in ROW_NAMES:
-        if name.endswith("_ns"):
-            columns[name] = columns[name] + ahead_ns * (columns[name] > 0)
-    header = replace(process.header, host="far", started_ns=process.header.started_ns + ahead_ns)
-    events = [Event(event.name, event.time_ns + ahead_ns, event.data) for event in process.events]
-    return Process(process.source, header, events, Calls(columns))
-
-
 @pytest.fixture(scope="module")
 def real_slow_job(launcher, tmp_path_factory):
     return launcher.run("slow_rank.py", tmp_path_factory.mktemp("slow"), 2)
@@ -60,7 +47,7 @@ def real_slow_job(launcher, tmp_path_factory):
 def test_a_real_slow_rank_is_named_when_a_clock_is_minutes_off(real_slow_job):
     first, second, *rest = pytracer.load(real_slow_job.directory).ranks.values()
 
-    diagnosis = diagnose_trace(Trace([first, on_another_clock(second, 5 * MINUTE), *rest]))
+    diagnosis = diagnose_trace(Trace([first, on_another_clock(second, 5 * MINUTE, "far"), *rest]))
 
     assert [found.culprits for found in stragglers(diagnosis.report)] == [(2,)]
     [far] = (clock.offset for clock in gather(diagnosis).clocks if clock.host == "far")
@@ -106,6 +93,11 @@ def test_a_rank_that_is_seconds_late_is_not_taken_for_a_clock_offset():
     report = report_of(PacedJob(4).train(10, extra={3: 5000}).end())
 
     assert [finding.kind for finding in report.findings] == ["straggler"]
+
+
+def test_a_loss_of_under_a_quarter_second_in_all_names_nobody():
+    assert named(PacedJob(4).train(20, extra={2: 10})) == []
+    assert named(PacedJob(4).train(40, extra={2: 10})) == [2]
 
 
 @pytest.mark.parametrize("size", [2, 3, 8])

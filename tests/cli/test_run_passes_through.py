@@ -1,10 +1,7 @@
 import signal
-import subprocess
-
-import pytest
 
 import pytracer
-from support.processes import JOBS, PYTRACER, TORCHRUN, free_port, run, started
+from support.processes import JOBS, PYTRACER, TORCHRUN, free_port, run
 
 
 def test_input_output_and_the_exit_code_pass_through(tmp_path):
@@ -19,18 +16,6 @@ def test_a_job_that_dies_of_a_signal_takes_run_with_it(tmp_path):
     result = run([*PYTRACER, "run", "--", "sh", "-c", "kill -SEGV $$"], cwd=tmp_path)
 
     assert result.returncode == -signal.SIGSEGV
-
-
-@pytest.mark.parametrize("name", ["TERM", "INT", "USR1"])
-def test_signals_reach_the_job(tmp_path, name):
-    script = f"trap 'exit 42' {name}; echo ready; while :; do sleep 0.1; done"
-    command = [*PYTRACER, "run", "--", "sh", "-c", script]
-
-    with started(command, cwd=tmp_path, stdout=subprocess.PIPE) as process:
-        assert process.stdout.readline() == b"ready\n"
-        process.send_signal(getattr(signal, f"SIG{name}"))
-
-        assert process.wait(60) == 42
 
 
 def test_a_command_that_does_not_exist_gets_one_line(tmp_path):

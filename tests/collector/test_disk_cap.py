@@ -6,6 +6,8 @@ from pytracer.analysis.matching import signatures
 from pytracer.collector.trace_file import TraceFile
 from pytracer.trace.calls import Call, Calls
 from pytracer.trace.history import History
+from pytracer.trace.process import Event
+from pytracer.trace.read import read_file
 from pytracer.trace.schema import ROW
 from pytracer.trace.vocabulary import Dtype, Op
 from support.synthetic import Rank
@@ -69,6 +71,18 @@ def test_when_even_the_calls_do_not_fit_digests_give_the_culprit_and_a_range(tmp
     verdict = pytracer.analyze(tmp_path).verdict
     assert (verdict.kind, verdict.culprits) == ("mismatch", (2,))
     assert "between collectives #6913 and #7168" in verdict.summary
+
+
+def test_spans_with_unique_names_stay_under_the_cap_and_keep_the_latest_names(tmp_path):
+    file = TraceFile(tmp_path, Rank(0, 1).header, CAP)
+    for first in range(1, LENGTH, 50):
+        ids = range(first, first + 50)
+        names = [Event("label", 1, {"id": id_, "text": f"batch {id_:>100}"}) for id_ in ids]
+        file.append(Calls.of(Call(call=id_, op=Op.SPAN, label=id_) for id_ in ids), names)
+
+        assert file.path.stat().st_size <= CAP
+    process = read_file(file.path).process
+    assert all(map(process.label, process.calls()["label"].tolist()))
 
 
 def test_digests_are_those_of_format_1():

@@ -1,14 +1,23 @@
 """No token, key or password reaches a trace."""
 
+import base64
+import gzip
 import random
+import re
 import shlex
 import string
 import sys
+from unittest import mock
 
+import pyarrow.parquet as pq
 import pytest
 
 from pytracer.capture.redaction import redact_command, relevant_environment
+from pytracer.cli import main
+from pytracer.trace.process import Event
 from support.hangs import report_saying, running
+from support.logs import timeout, traceback
+from support.synthetic import world, write
 
 COMMANDS = [
     "train.py --hf_token {s}",
@@ -44,6 +53,8 @@ COMMANDS = [
     "mysql -u me -p{s} db",
     "curl -u me:{s} example.com",
     "sshpass -p {s} ssh node1",
+    "train.py --notify https://hooks.slack.com/services/T0123/B0456/{s}",
+    "train.py --notify https://open.feishu.cn/open-apis/bot/v2/hook/0{s}",
 ]
 
 
@@ -99,3 +110,59 @@ def test_no_byte_of_a_real_trace_holds_one(tmp_path):
     written = b"".join(path.read_bytes() for path in traces.iterdir())
     assert b"--token" in written and b"NCCL_DEBUG" in written
     assert planted.encode() not in written and planted not in job.output
+
+
+def log_with(planted, directory):
+    url = f"https://bob:{planted}@data.example/x?token={planted}"
+    lines = [
+        f"+ torchrun --nproc-per-node 2 train.py --api-key {planted}\n",
+        f"export NCCL_AUTH_TOKEN={planted}\n",
+        traceback(1, f"HTTPError: 401 for {url} with hf_{planted}"),
+        timeout(0).replace("\n", f" password={planted}\n"),
+    ]
+    directory.mkdir()
+    (directory / "job.log").write_text("".join(lines))
+
+
+def trace_with(planted, directory):
+    """As a release that knew fewer secrets stored it."""
+    ranks = world(2)
+    webhook = f"https://hooks.slack.com/services/T0123/B0456/{planted}"
+    ranks[0].event("process", command=["train.py", f"--notify={webhook}"])
+    ranks[0].event("label", id=7, text=f"load s3://key:{planted}@bucket")
+    ranks[0].update(0, label=7)
+    ranks[0].event("warning", text=f"Authorization: Bearer {planted}")
+    ranks[0].fail(ranks[0].block(), f"Connection closed by peer redis://:{planted}@store")
+    ranks[1].raises(f"OSError: cannot post to {webhook}")
+    with mock.patch("pytracer.trace.event._redact_text", str):
+        for rank in ranks:
+            rank.events = [
+                Event(e.name, e.time_ns, e.json.replace("***", planted)) for e in rank.events
+            ]
+        paths = write(directory, ranks)
+    assert planted.encode() in paths[1].read_bytes()
+
+
+def everything_in(path):
+    if path.is_dir():
+        return b"".join(map(everything_in, path.iterdir()))
+    if path.suffix == ".parquet":
+        return str(pq.read_table(path).to_pylist()).encode()
+    packed = re.findall(rb"H4sI[\w+/=]+", data := path.read_bytes())
+    return data + b"".join(gzip.decompress(base64.b64decode(part)) for part in packed)
+
+
+@pytest.mark.parametrize("source", [log_with, trace_with])
+def test_no_output_holds_a_secret_of_any_source(tmp_path, capsys, source):
+    planted, given, out = secret(1), tmp_path / "given", tmp_path / "out"
+    source(planted, given)
+
+    main(["analyze", str(given), "--html", str(out / "page.html")])
+    main(["analyze", str(given), "--json"])
+    main(["watch", str(given), "--once"])
+    for form in ("arrow", "parquet", *["perfetto"] * (source is trace_with)):
+        assert main(["export", str(given), "--format", form, "-o", str(out / f"it.{form}")]) == 0
+
+    printed = "".join(capsys.readouterr())
+    assert "RANK DIED: rank 1" in printed and "***" in printed
+    assert planted not in printed and planted.encode() not in everything_in(out)

@@ -3,6 +3,7 @@ import pty
 import subprocess
 import sys
 
+from pytracer.trace.vocabulary import Op
 from support.hangs import flat, running
 from support.processes import JOBS, PYTRACER, run, started
 from support.synthetic import world, write
@@ -49,6 +50,18 @@ def test_a_large_job_folds_into_a_few_rows_with_the_culprit_first(tmp_path):
         "ranks 0-39, 41-63 all_reduce #4 of the default group waits for rank 40 60.0 s",
         "",
     ]
+
+
+def test_a_mismatched_rank_is_shown_in_its_own_call(tmp_path):
+    ranks = world(3)
+    for rank in ranks:
+        rank.block(Op.BARRIER if rank.rank == 1 else Op.ALL_REDUCE)
+        rank.pass_time(60)
+    write(tmp_path, ranks)
+
+    shown = flat(run([*PYTRACER, "watch", tmp_path, "--once"]).stdout)
+
+    assert "rank 1 barrier #4 of" in shown and "ranks 0, 2 all_reduce #4 of" in shown
 
 
 def test_a_directory_that_does_not_exist_gets_one_line():

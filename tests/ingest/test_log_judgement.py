@@ -255,3 +255,14 @@ def test_the_timeouts_of_torch_2_15_leave_the_silent_rank_as_a_suspect(tmp_path,
     verdict = analyze_text(tmp_path, text).verdict
 
     assert (verdict.kind, verdict.culprits, verdict.suspects) == ("inconclusive", (), (2,))
+
+
+@pytest.mark.parametrize(
+    ("error", "kind"),
+    [("ValueError: bad sample", "rank_died"), ("DistBackendError: NCCL error", "device_fault")],
+)
+def test_an_outlived_link_error_wins_only_if_it_explains_the_end(tmp_path, error, kind):
+    old = "node:27:31 [0] NCCL WARN NET/IB : mlx5_0:1 Got non-fatal async event: port error(10)\n"
+    training = "".join(f"step {step}000 loss 1.{step}\n" for step in range(1, 8))
+
+    assert analyze_text(tmp_path, old + training + traceback(1, error)).verdict.kind == kind

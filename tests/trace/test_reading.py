@@ -114,6 +114,17 @@ def test_the_reader_agrees_with_pyarrow_on_rows_rewritten_in_any_order(tmp_path,
     ]
 
 
+def test_events_are_found_wherever_another_program_puts_them(tmp_path):
+    ranks = world(2)
+    ranks[1].raises("ValueError: bad sample")
+    path = write(tmp_path, ranks)[1]
+    table = pa.ipc.open_stream(path.read_bytes()).read_all()
+    with pa.ipc.new_stream(path, table.schema) as writer:
+        writer.write_table(table.sort_by("issued_ns").combine_chunks())
+
+    assert pytracer.analyze(tmp_path).verdict.culprits == (1,)
+
+
 def test_a_file_that_was_copied_twice_counts_once(tmp_path):
     write(tmp_path / "a", mismatched())
     shutil.copytree(tmp_path / "a", tmp_path / "b")
@@ -166,6 +177,26 @@ def test_two_worlds_that_live_at_once_are_not_mixed(tmp_path):
 
     assert pytracer.analyze(tmp_path).verdict.kind == "healthy"
     assert len(pytracer.load(tmp_path).others) == 1
+
+
+def test_ranks_of_one_communicator_form_one_run_though_their_lives_do_not_overlap(tmp_path):
+    for index in range(4):
+        rank = Rank(index, 4, start_ns=EPOCH + index * HOUR)
+        rank.join("unique id", range(4), layer="nccl")
+        rank.call(count=16 if index == 2 else 8, group="unique id")
+        rank.exit()
+        write(tmp_path, [rank])
+
+    assert pytracer.analyze(tmp_path).verdict.culprits == (2,)
+
+
+@pytest.mark.parametrize(
+    ("seen", "kind"), [(1, "inconclusive"), (3, "inconclusive"), (4, "healthy")]
+)
+def test_a_small_part_of_a_world_is_not_enough_for_health(tmp_path, seen, kind):
+    write(tmp_path, healthy(8)[:seen])
+
+    assert pytracer.analyze(tmp_path).verdict.kind == kind
 
 
 def test_nodes_whose_clocks_are_an_hour_apart_form_one_run(tmp_path):

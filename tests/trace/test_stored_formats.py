@@ -1,23 +1,19 @@
 """Traces that a release wrote must open, whole, for ever. Add archives; never change one."""
 
-import tarfile
 from pathlib import Path
 
 import pytest
 
 import pytracer
 from pytracer.trace.schema import FORMAT_VERSION
+from support.recorded import unpack
 
 STORED = Path(__file__).with_name("stored")
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
 def stored(request, tmp_path):
-    with tarfile.open(STORED / f"format-{request.param}.tar.xz") as archive:
-        for member in (member for member in archive if member.isfile()):
-            (tmp_path / member.name).parent.mkdir(exist_ok=True)
-            (tmp_path / member.name).write_bytes(archive.extractfile(member).read())
-    return tmp_path
+    return unpack(STORED / f"format-{request.param}.tar.xz", tmp_path)
 
 
 def test_every_call_and_event_is_read(stored):

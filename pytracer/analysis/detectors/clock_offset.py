@@ -14,6 +14,7 @@ _MOST_CLOCKS = 8
 
 
 def detect(job: Job) -> Iterator[Finding]:
+    job = job.as_recorded
     if not may_be_apart(job.pace, SECOND):
         return
     clocks = estimate_clocks(job.trace.ranks, job.pace)

@@ -21,6 +21,7 @@ from pytracer.analysis.describe import (
 from pytracer.analysis.describe_waits import describe_chain
 from pytracer.analysis.detectors.missing_rank import whereabouts
 from pytracer.analysis.finding import Confidence, Finding, GroupRef, Kind, WaitEdge
+from pytracer.analysis.hosts import hosts_of
 from pytracer.analysis.job import Job
 from pytracer.analysis.state import SECOND
 from pytracer.analysis.stills import Stills
@@ -85,6 +86,12 @@ class _Meeting:
         return [place for place in range(min(self.group.size, MAX_RANKS)) if place not in taken]
 
     @property
+    def is_out_of_date(self) -> bool:
+        """Others got through it, and the traces of the rest only stop there."""
+        has_ended = any(set_up.ended and not set_up.error for set_up in self.entered)
+        return has_ended and self._job.lost_from_sight.issuperset(self.waiters)
+
+    @property
     def name(self) -> str:
         size = f" of {plural(self.group.size, 'rank')}" if self.group.size else ""
         if split := self.first.data.get("split"):
@@ -103,6 +110,7 @@ def detect(job: Job) -> Iterator[Finding]:
     for set_up in (set_up for state in job.ranks.values() for set_up in set_ups_of(state)):
         entered[set_up.key].append(set_up)
     meetings = [_Meeting(job, stuck[key], entered[key]) for key in stuck]
+    meetings = [m for m in meetings if not m.is_out_of_date]
     held = {rank for meeting in meetings for rank in meeting.waiters}
     meetings = [m for m in meetings if m.failures or m.waited_ns >= SECOND]
     meetings.sort(key=lambda meeting: (-len(meeting.waiters), meeting.first.began.time_ns))
@@ -194,11 +202,23 @@ def _is_shown_absent(job: Job, meeting: _Meeting, rank: int) -> bool:
         recent = (
             state.process.ending or state.until_ns + state.slack_ns >= meeting.first.began.time_ns
         )
-        return bool(recent) and state.process.header.origin == "trace" and not state.process.cut_off
+        return (
+            bool(recent)
+            and state.process.header.origin == "trace"
+            and rank not in job.lost_from_sight
+        )
+    hosts = hosts_of(job)
+    if task := hosts.ranks.get(rank):
+        process = task.process
+        return bool(process.ending) or process.last_seen_ns >= meeting.first.began.time_ns
     # A process leaves no trace before its first call. Neither does a node whose traces were not
     # copied, but that takes a whole node's worth of ranks.
+    if rank in job.recorded_elsewhere:
+        return False
+    if any(s.calls or any(u.ended for u in set_ups_of(s)) for s in job.ranks.values()):
+        return False
     per_host = Counter(state.process.header.host for state in job.ranks.values())
-    return len(job.unseen_ranks) < min(per_host.values()) and not job.trace.problems
+    return len(job.unseen_ranks) == 1 < min(per_host.values()) and not job.trace.problems
 
 
 def _went_elsewhere(job: Job, meeting: _Meeting, held: set[int]) -> Finding | None:

@@ -77,6 +77,8 @@ def _died_first(job: Job, stills: Stills, waiting: dict[int, Attendee]) -> Findi
         if together or (ending.how == "vanished" and stills.hosts.ranks[rank].snapshots):
             return None
     alike = tuple(r for r, e in early.items() if describe_ending(e) == describe_ending(ending))
+    hosts = {stills.hosts.ranks[r].host for r in early}
+    unordered = len(alike) < len(early) and len(hosts) > 1 and bool(hosts & job.unordered_hosts)
     subject = f"{name_ranks(alike)} died before {_INIT}: {'each' if alike[1:] else 'it'}"
     stack = describe_stack(ending.stack)
     rest = " The other ranks only waited for it." if waiting else ""
@@ -84,7 +86,8 @@ def _died_first(job: Job, stills: Stills, waiting: dict[int, Attendee]) -> Findi
         Kind.RANK_DIED,
         "likely" if ending.how == "vanished" else "proven",
         sentence(f"{subject} {describe_ending(ending)}").rstrip(".") + ".",
-        culprits=alike,
+        culprits=() if unordered else alike,
+        suspects=tuple(early) if unordered else (),
         evidence=(*([f"Rank {rank} raised at {stack}"] if stack else []), *_evidence(job, waiting)),
         next_steps=(f"Read the end of rank {rank}'s output.{rest}",),
         began_ns=ending.time_ns,

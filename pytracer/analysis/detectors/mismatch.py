@@ -16,7 +16,9 @@ from pytracer.analysis.describe import (
     verb,
 )
 from pytracer.analysis.finding import Finding, Kind
+from pytracer.analysis.hidden_clash import first_real_clash
 from pytracer.analysis.job import Job
+from pytracer.analysis.ledger import CLASHES_KEPT
 from pytracer.analysis.matching import differences
 from pytracer.analysis.mismatch_advice import advise
 from pytracer.analysis.shifts import explain_shift
@@ -25,7 +27,6 @@ from pytracer.ranges import name_ranks
 from pytracer.trace.calls import Call
 from pytracer.trace.vocabulary import Op
 
-_POSITIONS_TRIED = 16
 _MOST_CAMPS_SHOWN = 5
 _MOST_GROUPS = 32
 
@@ -48,37 +49,41 @@ def detect(job: Job) -> Iterator[Finding]:
     clashing.sort(key=lambda group: min(member.issued_ns for member in group.members.values()))
     for group in clashing[:_MOST_GROUPS]:
         positions = sorted({seq for member in group.members.values() for seq in member.clashes})
-        for seq in positions[:_POSITIONS_TRIED]:
-            camps = _camps_at(job, group, seq)
-            if len(camps) > 1:
+        for seq in positions[:CLASHES_KEPT]:
+            if len(camps := _camps_at(job, group, seq)) > 1:
                 yield _finding(job, group, seq, camps)
                 break
+        else:
+            hidden = first_real_clash(job, group) if len(positions) >= CLASHES_KEPT else None
+            if hidden and len(camps := _camps_at(job, group, hidden, one_by_one=True)) > 1:
+                yield _finding(job, group, hidden, camps)
 
 
-def _camps_at(job: Job, group: GroupState, seq: int) -> list[Camp]:
+def _camps_at(job: Job, group: GroupState, seq: int, one_by_one: bool = False) -> list[Camp]:
     """Largest first."""
     alike: dict[int | None, list[Member]] = defaultdict(list)
     for member in group.members.values():
         if member.has_call_at(seq):
-            alike[member.clashes.get(seq)].append(member)
+            alike[member.rank if one_by_one else member.clashes.get(seq)].append(member)
     camps: list[Camp] = []
-    for members in sorted(alike.values(), key=len, reverse=True):
-        call = job.collective_at(members[0], seq)
-        if call is None:
-            continue
+    ordered = sorted(alike.values(), key=len, reverse=True)
+    found = [(members, call) for members in ordered if (call := job.collective_at(members[0], seq))]
+    for members, call in sorted(found, key=lambda pair: not pair[1].label):
         ranks = [member.rank for member in members]
         # A log that omits a field gives another signature, but no disagreement.
-        home = next((camp for camp in camps[:8] if not differences(camp.call, call)), None)
-        if home is None:
+        homes = [camp for camp in camps[:8] if not differences(camp.call, call)]
+        if not homes:
             camps.append(Camp(ranks, members[0], call))
-        else:
-            home.ranks += ranks
+        elif call.label or not homes[0].call.label or len(homes) == 1:  # or it cannot say which
+            homes[0].ranks += ranks
     return sorted(camps, key=lambda camp: -len(camp.ranks))
 
 
 def _finding(job: Job, group: GroupState, seq: int, camps: list[Camp]) -> Finding:
     blame = blame_minority([camp.ranks for camp in camps], group.size, group.all_seen)
     usual, odd = camps[:2]
+    if job.trace.damaged and 2 * len(usual.ranks) <= group.size:  # the damage may hide the majority
+        blame = Blame(suspects=blame.culprits or blame.suspects)
     fields = differences(usual.call, odd.call)
     shown = camps[:_MOST_CAMPS_SHOWN]
     steps = (job.step_of(camp.member.process, camp.call) for camp in (usual, odd))

@@ -37,6 +37,11 @@ def detect(job: Job) -> Iterator[Finding]:
     if not roots:
         return
     certain = [rank for rank in roots if not all(b.any_source for b in graph.roots[rank])]
+    certain = [rank for rank in certain if not _may_wait_for_unseen(job, job.ranks[rank])]
+    if job.lost_from_sight and all(job.ranks[rank].has_left for rank in certain):
+        # Those who wait may have made an extra call, which the missing evidence would show.
+        waiters = {rank for root in certain for b in graph.roots[root] for rank in b.waiters}
+        certain = certain if len(waiters) >= len({*certain, *job.lost_from_sight}) else []
     direct = list(dict.fromkeys(b for rank in certain or roots for b in graph.roots[rank]))
     first = max(direct, key=lambda blockage: (blockage.is_long, len(blockage.waiters)))
     chain = graph.behind([first, *direct])
@@ -65,6 +70,20 @@ def detect(job: Job) -> Iterator[Finding]:
         )
         finding = too_early(finding, behind)
     yield finding
+
+
+def _may_wait_for_unseen(job: Job, state: RankState) -> bool:
+    """Its last call may not have ended, and nothing shows whether its peers there came."""
+    if not (job.lost_from_sight and state.completion_unknown) or state.has_left:
+        return False
+    call = job.last_call(state.process)
+    group = call and job.group_of(state.rank, call)
+    if not (call and group):
+        return False
+    if call.op.is_point_to_point:
+        return group.rank_at(call.peer) in (None, *job.lost_from_sight)
+    is_awaited_there = any(b.group is group for b in job.wait_graph.roots[state.rank])
+    return not is_awaited_there and not job.lost_from_sight.isdisjoint(group.ranks)
 
 
 def _may_await_kernel(state: RankState) -> bool:

@@ -42,17 +42,20 @@ def detect(job: Job) -> Iterator[Finding]:
     held = [b for b in graph.blockages if state.rank in b.absent or state.rank in b.waiters]
     # On gloo it is often the innocent side of a size mismatch that aborts.
     maybe_victim = ending.signal == signal.SIGABRT and any(not b.fully_seen for b in held)
+    # Unlike deaths on clocks that cannot be compared: either may have caused the other.
+    rivals = [s.rank for s, _ in deaths if s.rank not in alike and _is_unordered(job, s, state)]
+    unsure = maybe_victim or bool(rivals)
     in_hang = all(_killed_in_a_hang(job, *death) for death in deaths)
     confidence: Confidence = "likely" if ending.how == "vanished" else "proven"
     yield Finding(
         Kind.RANK_DIED,
-        "possible" if maybe_victim or in_hang else confidence,
+        "possible" if unsure or in_hang else confidence,
         sentence(
             f"{subject} died first: {'it' if len(alike) == 1 else 'each'} {describe_ending(ending)}"
         ).rstrip(".")
         + ".",
-        culprits=() if maybe_victim else tuple(alike),
-        suspects=tuple(alike) if maybe_victim else (),
+        culprits=() if unsure else tuple(alike),
+        suspects=tuple(sorted([*alike, *rivals])) if unsure else (),
         group=held[0].group.ref if held else None,
         seq=held[0].seq or None if held else None,
         evidence=(*_last_moments(job, state, ending), *_aftermath(job, set(alike))),
@@ -67,6 +70,11 @@ def _killed_in_a_hang(job: Job, state: RankState, ending: Ending) -> bool:
     blockages = (b for b in job.wait_graph.held_by.get(state.rank, ()) if b.awaited)
     own = (wait for blockage in blockages for wait in blockage.waits if wait.rank == state.rank)
     return bool(outside_kill(ending)) and any(w.is_long and w.waited_ns >= _HANG_NS for w in own)
+
+
+def _is_unordered(job: Job, one: RankState, other: RankState) -> bool:
+    hosts = {one.process.header.host, other.process.header.host}
+    return len(hosts) > 1 and bool(hosts & job.unordered_hosts)
 
 
 def _manner(ending: Ending) -> tuple[object, ...]:

@@ -14,7 +14,7 @@ import numpy as np
 from pytracer.analysis.describe import describe_origin, duration, sentence, short_site
 from pytracer.analysis.finding import Finding, Kind
 from pytracer.analysis.job import Job
-from pytracer.analysis.lateness import late_members
+from pytracer.analysis.lateness import LEAST_LOST_NS, late_members
 from pytracer.analysis.pace import is_meeting, timings_of
 from pytracer.analysis.state import RankState
 from pytracer.ranges import name_ranks
@@ -26,7 +26,7 @@ _ENOUGH_MEETINGS = 10  # for the straggler detector, which is sharper
 _MOST_RANKS = 512  # their calls are read a second time
 _PARTS, _FEWEST_SLOW_PARTS = 10, 8
 _LEAST_EXCESS = 0.2  # stages are never quite equal
-_LEAST_LOST_NS, _NOISE_PER_CALL_NS = 250_000_000, 500_000
+_NOISE_PER_CALL_NS = 500_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +95,7 @@ def _lost_ns(stage: _Stage, usual: Column) -> int:
 
 def _is_slow(stage: _Stage, usual: Column) -> bool:
     habitual = int((stage.busy - usual >= _LEAST_EXCESS).sum()) >= _FEWEST_SLOW_PARTS
-    least = max(_LEAST_LOST_NS, _NOISE_PER_CALL_NS * stage.calls)
+    least = max(LEAST_LOST_NS, _NOISE_PER_CALL_NS * stage.calls)
     return habitual and _lost_ns(stage, usual) >= least
 
 

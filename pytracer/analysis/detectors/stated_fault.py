@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
 from pytracer.analysis.blame import Blame
-from pytracer.analysis.failures import Failure, classify
+from pytracer.analysis.deaths import first_deaths
+from pytracer.analysis.failures import Failure, classify, is_aftermath, is_communication_error
 from pytracer.analysis.finding import Finding, Kind
 from pytracer.analysis.job import Job
 from pytracer.analysis.stated_causes import CAUSES, Cause
@@ -22,6 +24,9 @@ from pytracer.analysis.statements import (
 )
 from pytracer.ranges import name_ranks
 
+_FROM_BELOW = re.compile(
+    r"(?i)cuda|cublas|cudnn|\b(npu|acl|ecc|nan)\b|device|signal|interrupt|ChildF"
+)
 _HEARTBEATS = {"s": "heartbeat_stuck", "e": "heartbeat_error"}
 _MOST_PLAUSIBLE_PARAMETERS = 1_000_000
 
@@ -31,7 +36,12 @@ def detect(job: Job) -> Iterator[Finding]:
     kinds = set()
     for what, cause in CAUSES.items():
         found = _stating(said, what)
-        if found and cause.kind not in kinds and _holds(said, what, cause, found):
+        if (
+            found
+            and cause.kind not in kinds
+            and _holds(said, what, cause, found)
+            and not _is_history(job, found)
+        ):
             kinds.add(cause.kind)
             yield with_position(job, _finding(job, _weighed(said, what, cause, found), found))
 
@@ -66,6 +76,26 @@ def _holds(said: Statements, what: str, cause: Cause, found: list[Statement]) ->
     if what == "port_in_use" and not said.job_failed and said.follows(last, "bar"):
         return False  # a second launcher on the host tries the port, then joins the first
     return not said.was_survived(last)
+
+
+def _is_history(job: Job, found: list[Statement]) -> bool:
+    """What stopped the job is nothing that it could cause.
+
+    A log alone must also show training after it: its last exception may be only a symptom.
+    """
+    said = statements_of(job)
+    endings = (ending for _, ending in first_deaths(job) if ending.how == "exception")
+    if any(_is_programs_own(ending.text) for ending in endings):
+        return True
+    if not said.follows(max(found, key=lambda statement: statement.last), "training"):
+        return False
+    raised = [s.text for s in said("exception") if s.fields.get("unhandled")]
+    stalled = (job.ranks[rank] for rank in job.wait_graph.roots)
+    return any(map(_is_programs_own, raised)) or any(state.is_in_host_code for state in stalled)
+
+
+def _is_programs_own(text: str) -> bool:
+    return not (is_communication_error(text) or is_aftermath(text) or _FROM_BELOW.search(text))
 
 
 def _weighed(said: Statements, what: str, cause: Cause, found: list[Statement]) -> Cause:

@@ -10,6 +10,7 @@ from pytracer.analysis.finding import Finding, Kind
 from pytracer.analysis.job import Job
 from pytracer.analysis.matching import differences
 from pytracer.analysis.patience import may_yet_pass, too_early
+from pytracer.analysis.state import SECOND
 from pytracer.analysis.statements import statements_of
 from pytracer.analysis.wait_graph import Blockage
 from pytracer.ranges import name_ranks
@@ -24,6 +25,7 @@ def detect(job: Job) -> Iterator[Finding]:
     # Messages that are launched together end together, so one late peer holds them all.
     if graph.roots or graph.absent_in_driver or any(s.unreached for s in job.ranks.values()):
         stuck = [b for b in stuck if not (b.is_message and b.waits[0].on_device)]
+    stuck = [b for b in stuck if not _is_out_of_date(job, b)]
     if not stuck:
         return
     first = min(stuck, key=lambda blockage: min(wait.call.issued_ns for wait in blockage.waits))
@@ -53,6 +55,18 @@ def detect(job: Job) -> Iterator[Finding]:
     if does_more and may_yet_pass(job, stood_ns):
         finding = too_early(finding, f"{position_of(job, first)} has taken {duration(stood_ns)}")
     yield finding
+
+
+def _is_out_of_date(job: Job, blockage: Blockage) -> bool:
+    """The others finished it, and wait for nothing. The waiters' traces only stop there."""
+    issued_ns = max(member.issued_ns for member in blockage.group.members.values())
+    stale = job.lost_from_sight | {
+        state.rank
+        for state in map(job.ranks.__getitem__, blockage.waiters)
+        if state.process.ending is None and 0 < state.until_ns < issued_ns + SECOND
+    }
+    is_partial = blockage.is_message or len(blockage.waiters) < blockage.group.size
+    return is_partial and all(stale.issuperset(b.waiters) for b in job.wait_graph.stalled)
 
 
 def _advice(job: Job, blockage: Blockage) -> Iterator[str]:

@@ -40,5 +40,5 @@ def execute(args: argparse.Namespace) -> int:
     if not command:
         raise PytracerError("no command given; try: pytracer run -- torchrun ... train.py")
     limits = Limits.given(args.stall_after, args.abort_after)
-    directory = Path(args.dir or os.environ.get("PYTRACER_DIR") or "traces").absolute()
+    directory = Path(args.dir or os.environ.get("PYTRACER_DIR") or "traces")
     return exit_like(run_job(command, directory, limits, say))

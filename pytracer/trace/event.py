@@ -1,0 +1,77 @@
+"""Everything but a call. All sources pass through here, so here their secrets are removed."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from pytracer.capture.redaction import redact_text
+
+# The keys that hold what a job or its owner wrote.
+_PROSE = ("text", "quote", "command", "environment", "problem", "why", "title", "endpoint")
+_WITHOUT_PROSE = ("alive", "site", "rank", "group", "history", "hook", "shutdown")
+_redact_text = lru_cache(maxsize=4096)(redact_text)  # ranks say much the same
+
+
+class Event:
+    """docs/trace-format.md lists the names and their data."""
+
+    __slots__ = ("_data", "name", "time_ns")
+
+    def __init__(self, name: str, time_ns: int, data: Mapping[str, Any] | str):
+        self.name = name
+        self.time_ns = time_ns
+        # JSON text stays unparsed: most events of a large job are never read.
+        self._data = data if isinstance(data, str) else self._without_secrets(data)
+
+    @property
+    def data(self) -> Mapping[str, Any]:
+        if isinstance(self._data, str):
+            try:
+                parsed = json.loads(self._data)
+                self._data = self._without_secrets(parsed) if isinstance(parsed, dict) else {}
+            except (ValueError, RecursionError):
+                self._data = {}
+        return self._data
+
+    @property
+    def json(self) -> str:
+        if isinstance(self._data, str) and self.name in _WITHOUT_PROSE:
+            return self._data
+        return json.dumps(self.data)
+
+    def at(self, time_ns: int, changes: Mapping[str, Any]) -> Event:
+        return Event(self.name, time_ns, {**self.data, **changes} if changes else self._data)
+
+    def may_have(self, key: str) -> bool:
+        """Answers without parsing the data."""
+        return key in self._data
+
+    def __repr__(self) -> str:
+        return f"Event({self.name!r}, {self.time_ns}, {self.json})"
+
+    def _without_secrets(self, data: Mapping[str, Any]) -> Mapping[str, Any]:
+        return data if self.name in _WITHOUT_PROSE else _with_prose_redacted(data)
+
+
+def _with_prose_redacted(data: Mapping[str, Any]) -> dict[str, Any]:
+    redacted = dict(data)
+    for key, value in data.items():
+        if key == "quote" and isinstance(value, str):
+            place, colon, line = value.partition(": ")  # `token.log:12` is no assignment
+            redacted[key] = place + colon + _redact_text(line)
+        elif key in _PROSE:
+            redacted[key] = _redacted(value)
+        elif isinstance(value, dict):
+            redacted[key] = _with_prose_redacted(value)
+    return redacted
+
+
+def _redacted(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_redacted(item) for item in value]
+    if isinstance(value, dict):
+        return {name: _redacted(item) for name, item in value.items()}
+    return _redact_text(value) if isinstance(value, str) else value
