@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 import pytracer
-from pytracer.installation import library_path
+from pytracer.common.installation import library_path
 from support.figures import show
 from support.processes import run
 from support.stand_ins import c_program, stand_in_environment, stand_ins

@@ -12,21 +12,20 @@ TYPE_CHECKING = False  # importing typing would slow every Python process of a t
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
 
-    from pytracer.analysis.analyze import analyze, load
-    from pytracer.analysis.finding import Report
+    from pytracer.api import Report, analyze, load
     from pytracer.capture.activation import start
-    from pytracer.errors import PytracerError
+    from pytracer.common.errors import PytracerError
     from pytracer.trace.trace import Trace
 
 __version__ = "0.1.0"
 __all__ = ["PytracerError", "Report", "Trace", "analyze", "load", "span", "start", "step"]
 
 _HOMES = {
-    "PytracerError": "errors",
-    "Report": "analysis.finding",
+    "PytracerError": "common.errors",
+    "Report": "api",
     "Trace": "trace.trace",
-    "analyze": "analysis.analyze",
-    "load": "analysis.analyze",
+    "analyze": "api",
+    "load": "api",
     "start": "capture.activation",
 }
 

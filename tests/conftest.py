@@ -7,12 +7,13 @@ from pathlib import Path
 import pytest
 
 from pytracer.capture.hook_cache import hook_path
-from pytracer.collector.hook_build import HookBuild
+from pytracer.collector.hook.build import HookBuild
 from support.ranks import rank_launcher
 from support.recorded import RECORDED, unpack
 
 
 def pytest_configure():
+    os.environ.pop("PYTRACER_LANG", None)
     # A suite started in the background ignores SIGINT, and so would every job that it starts.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)

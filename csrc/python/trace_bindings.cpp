@@ -1,4 +1,4 @@
-// How the analyser reads a trace file. pytracer/_readers.pyi describes the results.
+// How the analyser reads a trace file. pytracer/trace/_readers.pyi describes the results.
 #include <fcntl.h>
 #include <pybind11/stl.h>
 #include <sys/stat.h>

@@ -1,1 +1,1 @@
-"""From a trace to a report: align the ranks, run the detectors, rank the findings."""
+"""From a trace to ranked findings: a model of facts, rules that read it, and one ranking."""

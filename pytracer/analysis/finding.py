@@ -1,10 +1,11 @@
-"""What detectors return and renderers show."""
+"""What rules return and renderers show."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from enum import Enum
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 Confidence = Literal["proven", "likely", "possible"]
 
@@ -42,57 +43,89 @@ class GroupRef:
 class WaitEdge:
     """`waiters` cannot go on until `awaited` act."""
 
-    waiters: tuple[int, ...]
-    awaited: tuple[int, ...]
+    waiters: Sequence[int]
+    awaited: Sequence[int]
     what: str  # "all_reduce #4 of the default group"
+
+
+class _HasRef(Protocol):
+    @property
+    def ref(self) -> GroupRef: ...
+
+
+class _Position(Protocol):
+    @property
+    def group(self) -> _HasRef: ...
+
+    @property
+    def seq(self) -> int: ...
 
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """Its sequences become tuples: ranks in order, and lines without the empty ones."""
+
     kind: Kind
     confidence: Confidence
     summary: str  # one or two sentences that stand alone
-    culprits: tuple[int, ...] = ()
-    suspects: tuple[int, ...] = ()
+    culprits: Sequence[int] = ()
+    suspects: Sequence[int] = ()
     group: GroupRef | None = None
     seq: int | None = None
-    evidence: tuple[str, ...] = ()  # what was observed, a line each
-    next_steps: tuple[str, ...] = ()
+    evidence: Sequence[str] = ()  # what was observed, a line each
+    next_steps: Sequence[str] = ()
+    rule: str = ""
     # For ranking only.
-    began_ns: int = 0  # orders findings of one kind
+    began_ns: int = 0  # on the job's common clock
+    is_quoted: bool = False  # it rests on what a log says, not on what was recorded
+    is_unlinked: bool = False  # what stopped the job does not follow from it
     may_be_cause: bool = False  # a warning whose fix is worth trying when nothing is proven
+    as_consequence: str = ""  # the summary, if another finding is the cause
     internal_error: bool = False
     # For renderers only.
-    table: tuple[tuple[str, ...], ...] = ()  # who did what, shown in aligned columns
-    waits: tuple[WaitEdge, ...] = ()
+    table: Sequence[Sequence[str]] = ()  # who did what, shown in aligned columns
+    waits: Sequence[WaitEdge] = ()
+
+    def __post_init__(self) -> None:
+        for name in ("culprits", "suspects"):
+            object.__setattr__(self, name, tuple(sorted(set(getattr(self, name)))))
+        for name in ("evidence", "next_steps", "table", "waits"):
+            object.__setattr__(self, name, tuple(filter(None, getattr(self, name))))
+
+    def at(self, position: _Position | None) -> Finding:
+        if position is None:
+            return self
+        return replace(self, group=position.group.ref, seq=position.seq or None)
 
     def to_dict(self) -> dict[str, Any]:
         rows = ["  ".join(filter(None, row)) for row in self.table]
         return {
             "kind": self.kind.value,
             "confidence": self.confidence,
-            "summary": self.summary,
+            "summary": str(self.summary),
             "culprits": list(self.culprits),
             "suspects": list(self.suspects),
             "group": self.group and {"name": self.group.name, "ranks": list(self.group.ranks)},
             "seq": self.seq,
-            "evidence": [*rows, *self.evidence],
-            "next_steps": list(self.next_steps),
+            "rule": self.rule,
+            "evidence": [*rows, *map(str, self.evidence)],
+            "next_steps": list(map(str, self.next_steps)),
         }
 
 
-def warning(summary: str, evidence: list[str] | None = None, advice: str = "") -> Finding:
-    return Finding(
-        Kind.WARNING,
-        "proven",
-        summary,
-        evidence=tuple(evidence or ()),
-        next_steps=(advice,) if advice else (),
-    )
+Findings = Iterator[Finding]
 
 
-@dataclass(frozen=True, slots=True, repr=False)
-class Report:
+def warning(summary: str, *advice: str, **details: Any) -> Finding:
+    return Finding(Kind.WARNING, "proven", summary, next_steps=advice, **details)
+
+
+def inconclusive(summary: str, *advice: str, **details: Any) -> Finding:
+    return Finding(Kind.INCONCLUSIVE, "possible", summary, next_steps=advice, **details)
+
+
+@dataclass(frozen=True, repr=False)
+class Ranked:
     verdict: Finding
     findings: tuple[Finding, ...] = ()
 
@@ -101,13 +134,5 @@ class Report:
         return {Kind.HEALTHY: 0, Kind.INCONCLUSIVE: 3}.get(self.verdict.kind, 1)
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "schema": 1,
-            "verdict": self.verdict.to_dict(),
-            "findings": [finding.to_dict() for finding in self.findings],
-        }
-
-    def __repr__(self) -> str:
-        from pytracer.report.text import render_text
-
-        return render_text(self)
+        findings = [finding.to_dict() for finding in self.findings]
+        return {"schema": 1, "verdict": self.verdict.to_dict(), "findings": findings}

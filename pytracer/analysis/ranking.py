@@ -1,58 +1,48 @@
 """The one place that chooses the root cause among the findings."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 
-from pytracer.analysis.finding import Finding, Kind, Report
+from pytracer.analysis.finding import Finding, Kind, Ranked
 
 # Each kind can cause those after it.
 _CAUSES_FIRST = (
-    Kind.MISMATCH,
-    Kind.DEVICE_FAULT,
-    Kind.RANK_DIED,
-    Kind.RENDEZVOUS,
-    Kind.COMM_INIT,
-    Kind.DEADLOCK,
-    Kind.HOST_STALL,
-    Kind.MISSING_RANK,
-    Kind.STUCK_COLLECTIVE,
+    *(Kind.MISMATCH, Kind.DEVICE_FAULT, Kind.RANK_DIED, Kind.RENDEZVOUS, Kind.COMM_INIT),
+    *(Kind.DEADLOCK, Kind.HOST_STALL, Kind.MISSING_RANK, Kind.STUCK_COLLECTIVE),
     Kind.NEVER_LAUNCHED,
 )
+_VERDICTS = (*_CAUSES_FIRST, Kind.INCONCLUSIVE, Kind.HEALTHY)
 _SYMPTOMS = (
-    Kind.RANK_DIED,
-    Kind.DEADLOCK,
-    Kind.HOST_STALL,
-    Kind.MISSING_RANK,
+    *(Kind.RANK_DIED, Kind.DEADLOCK, Kind.HOST_STALL, Kind.MISSING_RANK),
     Kind.STUCK_COLLECTIVE,
 )
-_NO_FAULT = (Kind.INCONCLUSIVE, Kind.HEALTHY)
 
 
-def rank_findings(findings: Iterable[Finding], without_fault: Callable[[], Finding]) -> Report:
-    found = list(findings)
-    faults = sorted((f for f in found if f.kind in _CAUSES_FIRST), key=_precedence)
-    notes = [f for f in found if f.kind not in (*_CAUSES_FIRST, *_NO_FAULT)]
-    if faults:
-        verdict = faults[0]
-    else:
-        # A detector that has read more than calls can say better why it cannot tell.
-        offered = (f for kind in _NO_FAULT for f in found if f.kind is kind)
-        verdict = next(offered, None) or without_fault()
-    if verdict.kind is not Kind.HEALTHY and (
-        verdict.confidence != "proven" or not verdict.culprits
-    ):
+def key(finding: Finding) -> tuple[int, ...]:
+    """The least is the verdict, and a tie goes to the rule that is listed first.
+
+    Proven does not beat likely: a dead link that is only likely causes a hang that is proven.
+    """
+    if finding.kind not in _CAUSES_FIRST:
+        return True, _VERDICTS.index(finding.kind)
+    doubts = finding.is_unlinked, finding.confidence == "possible"
+    return False, *doubts, _VERDICTS.index(finding.kind), finding.is_quoted, finding.began_ns
+
+
+def rank_findings(findings: Sequence[Finding]) -> Ranked:
+    verdict, *others = sorted((f for f in findings if f.kind in _VERDICTS), key=key)
+    faults = [f for f in others if f.kind in _CAUSES_FIRST]
+    notes = [f for f in findings if f.kind not in _VERDICTS]
+    is_settled = verdict.kind is Kind.HEALTHY or (
+        verdict.confidence == "proven" and verdict.culprits
+    )
+    if not is_settled:
         leads = (step for note in notes if note.may_be_cause for step in note.next_steps)
-        verdict = replace(verdict, next_steps=tuple(dict.fromkeys((*verdict.next_steps, *leads))))
-    if len(faults) == 1 and verdict.seq is not None:
+        verdict = replace(verdict, next_steps=[*dict.fromkeys((*verdict.next_steps, *leads))])
+    if verdict.kind in _CAUSES_FIRST and not faults and verdict.seq is not None:
         notes = [n for n in notes if (n.kind, n.seq) != (Kind.CONSEQUENCE, verdict.seq)]
-    rest = [_as_secondary(f) for f in faults[1:] if not _is_restated(f, verdict)]
-    return Report(verdict, (*rest, *notes))
-
-
-def _precedence(finding: Finding) -> tuple[bool, int, int]:
-    return finding.confidence == "possible", _CAUSES_FIRST.index(finding.kind), finding.began_ns
+    rest = [_as_secondary(f) for f in faults if not _is_restated(f, verdict)]
+    return Ranked(verdict, (*rest, *notes))
 
 
 def _is_restated(finding: Finding, verdict: Finding) -> bool:
@@ -60,10 +50,9 @@ def _is_restated(finding: Finding, verdict: Finding) -> bool:
 
 
 def _as_secondary(finding: Finding) -> Finding:
-    """What follows from the verdict accuses nobody."""
-    if finding.kind not in _SYMPTOMS:
+    """What follows from the verdict, or has no part in it, accuses nobody."""
+    if finding.kind not in _SYMPTOMS and not finding.is_unlinked:
         return finding
-    summary = finding.summary.replace(" died first: ", " died: ")
-    return replace(
-        finding, kind=Kind.CONSEQUENCE, summary=summary, culprits=(), suspects=(), next_steps=()
-    )
+    kind = Kind.WARNING if finding.is_unlinked else Kind.CONSEQUENCE
+    summary = finding.as_consequence or finding.summary
+    return replace(finding, kind=kind, summary=summary, culprits=(), suspects=(), next_steps=())

@@ -12,7 +12,7 @@ from typing import Any
 
 from pytracer.capture import native
 from pytracer.capture.harmless import harmless, wrap
-from pytracer.capture.redaction import redact_text
+from pytracer.common.redaction import redact_text
 
 _LONGEST_TEXT = 2000
 _DEEPEST_STACK = 100

@@ -21,8 +21,8 @@ from weakref import WeakSet
 from pytracer.capture import endings, native, watchdog_status
 from pytracer.capture.harmless import harmless, wrap
 from pytracer.capture.introduction import introduce
-from pytracer.capture.redaction import redact_text
-from pytracer.ranges import fold
+from pytracer.common.ranges import fold
+from pytracer.common.redaction import redact_text
 
 Bind = Callable[[Any, int, int], None]  # a group, and its ids for CPU and for device tensors
 

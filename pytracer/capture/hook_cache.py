@@ -6,7 +6,7 @@ import hashlib
 import os
 from pathlib import Path
 
-from pytracer.installation import native_directory
+from pytracer.common.installation import native_directory
 
 NOT_BUILT = "it is not built for this torch yet"
 

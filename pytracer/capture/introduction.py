@@ -15,7 +15,7 @@ from pytracer.capture.process_facts import (
     mapped_files,
 )
 from pytracer.capture.stack_signals import answer_stack_requests
-from pytracer.launchers import assigned_rank, is_launcher, is_python
+from pytracer.common.launchers import assigned_rank, is_launcher, is_python
 
 
 @harmless

@@ -11,7 +11,7 @@ from ctypes import c_bool, c_char_p, c_int, c_int32, c_int64, c_size_t, c_uint8,
 from functools import cache
 from typing import Any
 
-from pytracer.installation import library_path
+from pytracer.common.installation import library_path
 from pytracer.trace.vocabulary import NO_GROUP, NO_PEER, UNKNOWN_COUNT
 
 

@@ -9,8 +9,9 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from pytracer.capture.redaction import redact_command, relevant_environment
-from pytracer.ranges import fold
+from pytracer.common.libraries import LIBRARIES
+from pytracer.common.ranges import fold
+from pytracer.common.redaction import redact_command, relevant_environment
 
 _PACKAGES = re.compile(
     r"(torch|torch_npu|deepspeed|transformers|accelerate|datasets|llamafactory|megatron_core|numpy"
@@ -20,7 +21,9 @@ _PACKAGES = re.compile(
 )
 _PACKAGE_DIRECTORY = re.compile(r"/.*?/(?:site|dist)-packages(?=/)")
 _PYTHON = re.compile(r"/(?:lib)?python(3\.\d+)")
-_LIBRARY = re.compile(r"/(lib(?:nccl|hccl|cuda|cudart|fabric|ibverbs|mpi))\.so\.?([\d.]*)$")
+_LIBRARY = re.compile(
+    rf"/(lib(?:{'|'.join(LIBRARIES)}|cuda|cudart|fabric|ibverbs|mpi))\.so\.?([\d.]*)$"
+)
 _TOOLKIT = re.compile(r"/(?:ascend-toolkit/|cann-)(\d[^/]*)/")
 
 

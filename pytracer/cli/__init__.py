@@ -13,7 +13,10 @@ from collections.abc import Sequence
 
 import pytracer
 from pytracer.cli import commands
-from pytracer.errors import PytracerError
+from pytracer.common.errors import PytracerError
+from pytracer.common.language import LOCALES, SETTING, language_named
+
+_WITHOUT_VERDICTS = ("env", "doctor")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -23,6 +26,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.print_help(sys.stderr)
         return 2
     try:
+        if hasattr(args, "lang"):
+            _choose_language(args.lang)
         code = int(args.execute(args))
         if sys.stdout:  # None if it was closed
             sys.stdout.flush()
@@ -46,6 +51,16 @@ def say(text: str) -> None:
             print(f"pytracer: {printable(text)}", file=sys.stderr, flush=True)
 
 
+def _choose_language(given: str | None) -> None:
+    """Through the environment, so that the processes that word live verdicts hear of it."""
+    text = os.environ.get(SETTING, "") if given is None else given
+    if language_named(text) not in LOCALES:
+        source = SETTING if given is None else "--lang"
+        raise PytracerError(f"{source} must be {' or '.join(LOCALES)}, not {text!r}")
+    if given is not None:
+        os.environ[SETTING] = language_named(given)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="pytracer", description="Finds the cause of a distributed training hang."
@@ -59,4 +74,7 @@ def _parser() -> argparse.ArgumentParser:
         subparser = subparsers.add_parser(found.name, help=summary, description=module.__doc__)
         subparser.set_defaults(execute=module.execute)
         module.configure(subparser)
+        if found.name not in _WITHOUT_VERDICTS:
+            meaning = f"the language of verdicts (default: {SETTING}, or en)"
+            subparser.add_argument("--lang", metavar="|".join(LOCALES), help=meaning)
     return parser

@@ -14,7 +14,7 @@ _YOUNG_COLLECTIONS_PER_OLD = 100
 def prepare() -> None:
     import ctypes  # here, since every command imports this module to build its parser
 
-    from pytracer import progress_bars
+    from pytracer.common import progress_bars
 
     progress_bars.enable()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's idle threads spin at import

@@ -30,7 +30,7 @@ def main(spool_path: str, lock: int) -> None:
     # These take long enough for a busy job to fill its ring, so draining starts first.
     from pytracer.collector.collector import Collector
     from pytracer.collector.leftovers import clear_leftovers
-    from pytracer.collector.observers import detached_observers
+    from pytracer.collector.live.observers import detached_observers
 
     collector = Collector(drainer, detached_observers())
     while drainer.feeds or not spool.remove_if_empty():

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from pytracer.capture.process_facts import initial_environment
 from pytracer.collector.signal_relay import SignalRelay
-from pytracer.errors import PytracerError
-from pytracer.installation import library_path
+from pytracer.common.errors import PytracerError
+from pytracer.common.installation import library_path
 
 _SET_PARENT_DEATH_SIGNAL, _SET_DUMPABLE = 1, 4
 

@@ -11,13 +11,13 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pytracer.collector.background import in_background
 from pytracer.collector.drainer import Drainer
-from pytracer.collector.hook_build import HookBuild, HookBuildError, needs_build
+from pytracer.collector.hook.build import HookBuild, HookBuildError, needs_build
+from pytracer.collector.hook.job_torch import torch_of
 from pytracer.collector.job import JobProcess, given_environment, traced_environment
-from pytracer.collector.job_torch import torch_of
-from pytracer.collector.limits import Limits
+from pytracer.collector.live.limits import Limits
 from pytracer.collector.spool import Spool
+from pytracer.probe.background import in_background
 
 if TYPE_CHECKING:
     from pytracer.collector.collector import Collector
@@ -116,12 +116,12 @@ class _Collection:
 
     def _collect(self, drainer: Drainer, limits: Limits, hook_failed: bool) -> None:
         # Imported late, so that the job starts at once.
-        from pytracer.collector.abort import Abort
         from pytracer.collector.collector import Collector, Observer
-        from pytracer.collector.family import Family
-        from pytracer.collector.hook_builder import HookBuilder
+        from pytracer.collector.hook.builder import HookBuilder
         from pytracer.collector.leftovers import clear_leftovers
-        from pytracer.collector.live import Live
+        from pytracer.collector.live.abort import Abort
+        from pytracer.collector.live.family import Family
+        from pytracer.collector.live.follow import Live
 
         job, say = self._job, self._say
         live = Live(Family(self._directory, job.pid, self._key), limits, say)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pytracer.collector.trim import DEFAULT_MAX_MB, trim
-from pytracer.errors import PytracerError
+from pytracer.common.errors import PytracerError
 from pytracer.trace.calls import Calls
 from pytracer.trace.process import Event, Header
 from pytracer.trace.read import read_file

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from pytracer.analysis.matching import signatures
 from pytracer.trace.calls import Calls, Column
 from pytracer.trace.history import History
 from pytracer.trace.process import Event, Process
 from pytracer.trace.schema import ROW
+from pytracer.trace.signatures import signatures
 from pytracer.trace.vocabulary import DEVICE_MARKS, Flag, Op
 
 DEFAULT_MAX_MB = 64

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from importlib.resources import files
 from pathlib import Path
 
-from pytracer.errors import PytracerError
+from pytracer.common.errors import PytracerError
 
 LOOPBACK = "127.0.0.1"
 _LONGEST_RUN_SECONDS = 900
@@ -74,7 +74,7 @@ class Stage(contextlib.ExitStack):
         inherited = {
             name: value
             for name, value in os.environ.items()
-            if not name.startswith(_NOT_INHERITED) or name == "PYTRACER_CACHE"
+            if not name.startswith(_NOT_INHERITED) or name in ("PYTRACER_CACHE", "PYTRACER_LANG")
         }
         shared = {**inherited, "GLOO_SOCKET_IFNAME": "lo", "PYTRACER_RUN_ID": self.run_id}
         with self.log.open("wb") as log, contextlib.ExitStack() as running:

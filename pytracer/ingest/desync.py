@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+from pytracer.common.ranges import fold
 from pytracer.ingest.drafts import DEFAULT_GROUP
 from pytracer.ingest.mentions import Mention, Mentions, ranks_in
 from pytracer.ingest.operations import op_named
 from pytracer.ingest.roster import Roster
-from pytracer.ranges import fold
 from pytracer.trace.calls import Call
 from pytracer.trace.vocabulary import Flag, Op
 

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 
 from pytracer._readers import NotPlain
+from pytracer.common.message import N_
 from pytracer.ingest.dump_entries import Dump, parse_dump
 from pytracer.ingest.streams import Unreadable, decode
 
@@ -28,19 +29,19 @@ def is_json_dump(start: bytes) -> bool:
 
 def read_dump(source: str, first: bytes, rest: Iterator[bytes]) -> Dump:
     if not _PICKLE_KEYS.search(first):
-        raise Unreadable("is a pickle, but not a Flight Recorder dump")
+        raise Unreadable(N_("{path} is a pickle, but not a Flight Recorder dump"))
     chunks, size = [first], len(first)
     for chunk in rest:
         chunks.append(chunk)
         if (size := size + len(chunk)) > _MOST_BYTES:
-            raise Unreadable("is too large to be a Flight Recorder dump")
+            raise Unreadable(N_("{path} is too large to be a Flight Recorder dump"))
     data = b"".join(chunks)
     try:
         if not is_pickle(first):  # one reader serves both formats
             data = pickle.dumps(json.loads(decode(data)), 4)
         dump = parse_dump(source, data)
     except NotPlain:
-        raise Unreadable("is a pickle that would run code; it was not loaded") from None
+        raise Unreadable(N_("{path} is a pickle that would run code; it was not loaded")) from None
     except (ValueError, RecursionError):
-        raise Unreadable("is a damaged or cut-off Flight Recorder dump") from None
+        raise Unreadable(N_("{path} is a damaged or cut-off Flight Recorder dump")) from None
     return dump

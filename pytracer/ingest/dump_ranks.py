@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from pytracer.common.ranges import MAX_RANKS
 from pytracer.ingest.dump_entries import Dump
-from pytracer.ranges import MAX_RANKS
 
 _LABELLED = re.compile(r"(?<!local[_-])(?<!node[_-])rank\D?(\d{1,7})(?!\d)", re.IGNORECASE)
 _NUMBER = re.compile(r"\d{1,20}")

@@ -8,10 +8,11 @@ from functools import lru_cache, partial
 
 import numpy as np
 
+from pytracer.common.message import _
+from pytracer.common.ranges import MAX_RANKS, fold
 from pytracer.ingest.drafts import Draft, printed_group
 from pytracer.ingest.dump_entries import ENTRY, Dump, DumpedGroup, fields_of
 from pytracer.ingest.dump_ranks import ranks_of
-from pytracer.ranges import MAX_RANKS, fold
 from pytracer.trace.calls import Calls, Column
 from pytracer.trace.process import Event, Process
 from pytracer.trace.schema import ROW
@@ -28,9 +29,12 @@ def processes_from(dumps: list[Dump], problems: list[str]) -> list[Process]:
     world_size = _world_size(dumps)
     ranks = ranks_of(dumps, world_size)
     if ranks is None:
-        order = ", ".join(f"{n} is {dump.source}" for n, dump in enumerate(dumps[:_MOST_NAMED]))
+        order = ", ".join(f"{n} = {dump.source}" for n, dump in enumerate(dumps[:_MOST_NAMED]))
         problems.append(
-            f"the dumps' names do not give their ranks, so they are numbered in order: {order}"
+            _(
+                "the dumps' names do not give their ranks, so they are numbered in order: {order}",
+                order=order,
+            )
         )
     numbered = zip(range(len(dumps)) if ranks is None else ranks, dumps, strict=True)
     by_rank = dict(sorted(numbered, key=lambda pair: (pair[0], _richness(pair[1]))))

@@ -7,9 +7,9 @@ import signal
 from collections import Counter
 from typing import Any
 
+from pytracer.common.ranges import MAX_RANKS, unfold
 from pytracer.ingest.mentions import Mention, Mentions
 from pytracer.ingest.roster import Roster
-from pytracer.ranges import MAX_RANKS, unfold
 
 _SIGNALS = {
     "Killed": signal.SIGKILL,

@@ -8,12 +8,13 @@ from contextlib import closing
 from itertools import chain
 from pathlib import Path
 
+from pytracer.common.message import N_, _
+from pytracer.common.progress_bars import bar
 from pytracer.ingest import dumps, log
 from pytracer.ingest.dump_entries import Dump
 from pytracer.ingest.dump_file import is_json_dump, is_pickle, read_dump
 from pytracer.ingest.scan import Scanner
 from pytracer.ingest.streams import Unreadable, as_text, read_chunks
-from pytracer.progress_bars import bar
 from pytracer.trace.process import Process
 
 
@@ -28,9 +29,9 @@ def read_untraced(paths: Sequence[Path], problems: list[str]) -> list[Process]:
                     if dump := _read(name, chunks, scanner):
                         dumped.append(dump)
             except Unreadable as error:
-                problems.append(f"{name} {error}")
+                problems.append(_(error.args[0], path=name))
             except OSError as error:
-                problems.append(f"{name} cannot be read: {error.strerror}")
+                problems.append(_("{path} cannot be read: {why}", path=name, why=error.strerror))
     logged = log.processes_from(scanner.mentions, scanner.whole)
     return [*dumps.processes_from(dumped, problems), *logged]
 
@@ -42,7 +43,7 @@ def _size(path: Path) -> int:
 def _read(name: str, chunks: Iterator[bytes], scanner: Scanner) -> Dump | None:
     first = next(chunks, b"")
     if not first:
-        raise Unreadable("is empty")
+        raise Unreadable(N_("{path} is empty"))
     if is_pickle(first):
         return read_dump(name, first, chunks)
     text = as_text(first, chunks)
@@ -51,7 +52,9 @@ def _read(name: str, chunks: Iterator[bytes], scanner: Scanner) -> Dump | None:
         return read_dump(name, first, text)
     if not scanner.scan(name, chain([first], text)):
         raise Unreadable(
-            "is not a trace or a Flight Recorder dump, and holds no message of a distributed "
-            "job that pytracer knows"
+            N_(
+                "{path} is not a trace or a Flight Recorder dump, and holds no message of a "
+                "distributed job that pytracer knows"
+            )
         )
     return None

@@ -8,8 +8,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
+from pytracer.common.ranges import MAX_RANKS
 from pytracer.ingest.voices import Voice
-from pytracer.ranges import MAX_RANKS
 
 _MOST_PER_NAME = 20_000
 _LARGEST = 1 << 62

@@ -9,9 +9,9 @@ from collections.abc import Hashable, Iterable
 from functools import cached_property
 from typing import TypeVar
 
+from pytracer.common.ranges import MAX_RANKS
 from pytracer.ingest.drafts import Draft
 from pytracer.ingest.mentions import LARGEST_WORLD, Mention, Mentions
-from pytracer.ranges import MAX_RANKS
 
 Key = TypeVar("Key", bound=Hashable)
 ProcessKey = tuple[str, int]

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from pytracer.capture.redaction import redact_text
+from pytracer.common.message import _
 from pytracer.ingest.mentions import Mention, Mentions
 from pytracer.ingest.messages import MESSAGES, Message
 from pytracer.ingest.passage import Passage
@@ -52,7 +52,10 @@ class Scanner:
         self.whole &= not skimmer.skimmed
         if skimmer.overflowed:
             self._problems.append(
-                f"{file} has too many error lines to parse; some in its middle were skipped"
+                _(
+                    "{path} has too many error lines to parse; some in its middle were skipped",
+                    path=file,
+                )
             )
         return self._found > before
 
@@ -119,7 +122,6 @@ class _Reader:
         begin = begin if start - begin < _QUOTE_CHARS // 2 else start
         stop = text.find("\n", end, begin + _QUOTE_CHARS)
         shown = " ".join(text[begin : stop if stop >= 0 else begin + _QUOTE_CHARS].split())
-        shown = redact_text(shown) if name == "launch" else shown
         quote = f"{self._file}:{passage.line_number(begin)}: {shown}"
         order = self._order + start
         return Mention(name, fields, voice, self._file, order, quote, passage.labels(start))

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from pytracer.capture.redaction import redact_command, relevant_environment
+from pytracer.common.redaction import redact_command, relevant_environment
 from pytracer.probe.npu_smi import parse_npu_smi
 
 Found = Iterator[tuple[dict[str, Any], int, int]]  # an event's data, and where it is in the text

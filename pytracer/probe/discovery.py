@@ -11,11 +11,13 @@ from pathlib import Path
 import psutil
 
 from pytracer.capture.process_facts import initial_environment, mapped_files
-from pytracer.launchers import assigned_rank, is_launcher, is_python, program_of
+from pytracer.common.launchers import assigned_rank, is_launcher, is_python, program_of
+from pytracer.common.libraries import FILES, LIBRARIES
 from pytracer.probe.family_tree import is_alive, with_descendants
 
-_TRAINING_LIBRARY = re.compile(r"/lib(c10|nccl|hccl)\.so")
-_GROUP_THREADS = ("gloo_tcp_loop", "pt_gloo", "pt_tcpstore", "pt_nccl", "hccl_watchdog", "NCCL ")
+_TRAINING_LIBRARY = re.compile(rf"/(libc10|{'|'.join(FILES)})\.so")
+_GROUP_THREADS: tuple[str, ...] = ("gloo_tcp_loop", "pt_gloo", "pt_tcpstore")
+_GROUP_THREADS += tuple(name for library in LIBRARIES.values() for name in library.threads)
 
 
 def find_jobs(candidates: Iterable[psutil.Process]) -> list[psutil.Process]:

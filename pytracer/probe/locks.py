@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from pytracer.capture.process_facts import command_of
-from pytracer.launchers import program_of
+from pytracer.common.launchers import program_of
 
 _ENTRY = re.compile(r"(\d+): +(-> +)?(?:FLOCK|POSIX|OFDLCK) +\w+ +\w+ +(-?\d+) \w+:\w+:(\d+)")
 _BUILD_LOCK = "file_baton.py"

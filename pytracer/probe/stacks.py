@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from pytracer.collector.background import in_background
+from pytracer.probe.background import in_background
 from pytracer.probe.children import ask, own_module
 
 _PATIENCE_SECONDS = 30

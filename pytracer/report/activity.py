@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pytracer.analysis.matching import signatures
-from pytracer.analysis.snapshots import Snapshot
-from pytracer.analysis.state import RankState
+from pytracer.analysis.model.state import RankState
+from pytracer.common.message import _
 from pytracer.report.sightings import describe_snapshot
 from pytracer.trace.calls import Calls, Column
+from pytracer.trace.events import Phase
 from pytracer.trace.process import Frame, Process
+from pytracer.trace.signatures import signatures
+from pytracer.trace.snapshot import Snapshot
 from pytracer.trace.trace import finished_on_device, step_marks, step_numbers, with_device_times
 from pytracer.trace.vocabulary import Code, Flag, Op
 
@@ -55,7 +57,7 @@ def activity_of(state: RankState, calls: Calls) -> Activity:
     status = np.where((done > 0) | finished_on_device(calls)[shown], Status.FINISHED, Status.QUEUED)
     watched = own["flags"] & (Flag.WATCHED | Flag.DEVICE_TIMED).value > 0
     watched &= own["flags"] & Flag.CAPTURED.value == 0
-    if state.process.header.origin == "trace":
+    if state.process.sees.life:
         watched |= own["returned_ns"] == 0
     status[(done == 0) & (watched | (began > 0))] = Status.UNFINISHED
     if state.waits:
@@ -83,21 +85,18 @@ def phases_of(process: Process) -> list[Stretch]:
     """Start-up, and each call that sets up or tears down a group."""
     phases: list[Stretch] = []
     entered: dict[str, int] = {}
-    for event in process.named("phase"):
-        name, state = str(event.data.get("name", "")), event.data.get("state")
-        site = event.data.get("site")
-        if state == "began" and event.time_ns:
-            entered[name] = len(phases)
-            stack = process.stack(site) if isinstance(site, int) else ()
-            phases.append(Stretch(name, event.time_ns, 0, stack))
-        elif name in entered:
-            index = entered.pop(name)
-            name += " (failed)" if state == "failed" else ""
-            phases[index] = replace(phases[index], name=name, ended_ns=event.time_ns)
+    for phase in process.all(Phase):
+        if phase.state == "began" and phase.time_ns:
+            entered[phase.name] = len(phases)
+            phases.append(Stretch(phase.name, phase.time_ns, 0, process.stack(phase.site)))
+        elif phase.name in entered:
+            index = entered.pop(phase.name)
+            name = _("{name} (failed)", name=phase.name) if phase.state == "failed" else phase.name
+            phases[index] = replace(phases[index], name=name, ended_ns=phase.time_ns)
     if process.rank is None and not phases and process.header.started_ns:
-        return [Stretch("start-up", process.header.started_ns, 0)]
+        return [Stretch(_("start-up"), process.header.started_ns, 0)]
     if phases and 0 < process.header.started_ns < phases[0].began_ns:
-        phases.insert(0, Stretch("start-up", process.header.started_ns, phases[0].began_ns))
+        phases.insert(0, Stretch(_("start-up"), process.header.started_ns, phases[0].began_ns))
     return phases
 
 
@@ -109,10 +108,13 @@ def steps_of(activity: Activity, finished: bool) -> list[Stretch]:
         return []
     issued = np.append(activity.calls["issued_ns"], activity.spans["issued_ns"])
     starts = [int(issued.min(initial=ends[0])), *ends]
-    steps = [Stretch(f"step {n}", a, b) for n, a, b in zip(numbers, starts, ends, strict=False)]
+    steps = [
+        Stretch(_("step {step}", step=n), a, b)
+        for n, a, b in zip(numbers, starts, ends, strict=False)
+    ]
     went_on = issued.max(initial=0) > ends[-1] or (activity.status == Status.UNFINISHED).any()
     if went_on and not finished:
-        steps.append(Stretch(f"step {numbers[-1] + 1}", ends[-1], 0))
+        steps.append(Stretch(_("step {step}", step=numbers[-1] + 1), ends[-1], 0))
     return steps
 
 
@@ -145,7 +147,7 @@ def origin_of(states: Mapping[int, RankState], offsets: Mapping[int, int]) -> in
 
 
 def _first_time(process: Process) -> int:
-    if process.header.origin in ("trace", "snapshot") and process.header.started_ns:
+    if process.sees.clock and process.header.started_ns:
         return process.header.started_ns
     times = [*process.calls()["issued_ns"].tolist(), *(p.began_ns for p in phases_of(process))]
     return min(filter(None, times), default=0)

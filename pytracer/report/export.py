@@ -10,8 +10,8 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pytracer.errors import PytracerError
-from pytracer.progress_bars import counted
+from pytracer.common.errors import PytracerError
+from pytracer.common.progress_bars import counted
 from pytracer.trace.process import Process
 from pytracer.trace.read import STREAM_MAGIC
 from pytracer.trace.trace import Trace

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from pytracer.errors import PytracerError
+from pytracer.common.errors import PytracerError
 from pytracer.trace.read import STREAM_MAGIC
 
 

@@ -8,13 +8,12 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any, BinaryIO
 
-from pytracer.analysis.analyze import Diagnosis
-from pytracer.analysis.clocks import estimate_clocks, offsets_by_rank
-from pytracer.analysis.describe import describe_stack
-from pytracer.analysis.snapshots import Snapshot
-from pytracer.analysis.state import RankState
-from pytracer.errors import PytracerError
-from pytracer.progress_bars import counted
+from pytracer.analysis import wording as say
+from pytracer.analysis.model import Diagnosis
+from pytracer.analysis.model.state import RankState
+from pytracer.analysis.model.timing.clocks import estimate_clocks, offsets_by_rank
+from pytracer.common.errors import PytracerError
+from pytracer.common.progress_bars import counted
 from pytracer.report.activity import (
     Activity,
     Status,
@@ -28,6 +27,7 @@ from pytracer.report.activity import (
 )
 from pytracer.report.sightings import Sightings
 from pytracer.report.text import headline
+from pytracer.trace.snapshot import Snapshot
 from pytracer.trace.trace import call_bytes
 from pytracer.trace.vocabulary import Dtype, Op
 
@@ -38,7 +38,7 @@ Slice = tuple[Stretch, Json]
 def write_perfetto(diagnosis: Diagnosis, file: BinaryIO) -> None:
     job, verdict = diagnosis.job, diagnosis.report.verdict
     seen = Sightings(job)
-    offsets = offsets_by_rank(estimate_clocks(job.trace.ranks, job.pace), seen.states)
+    offsets = offsets_by_rank(estimate_clocks(job.trace.ranks, job.samples), seen.states)
     origin = origin_of(seen.states, offsets)
     if origin is None:
         raise PytracerError("the input holds no times to draw; --format parquet needs none")
@@ -66,7 +66,7 @@ def _rank_events(
         "phases": [(phase, {}) for phase in phases_of(process)],
         "steps": [(step, {}) for step in steps_of(activity, state.left_cleanly)],
         "spans": [(span, {}) for span in spans_of(process, activity)],
-        "stalls": [(s, {"stack": describe_stack(s.stack)}) for s in stalls],
+        "stalls": [(s, {"stack": say.stack(s.stack)}) for s in stalls],
         "calls": calls,
         "device": [(Stretch(c.name, *t), args) for (c, args), t in zip(calls, device, strict=True)],
     }
@@ -98,7 +98,7 @@ def _rank_events(
 
 def _calls(state: RankState, activity: Activity) -> Iterator[Slice]:
     process, calls = state.process, activity.calls
-    origin = cache(lambda site: describe_stack(process.stack(site)))
+    origin = cache(lambda site: say.stack(process.stack(site)))
     names = ("op", "issued_ns", "group", "seq", "dtype", "label", "site")
     columns = [calls[name] for name in names]
     columns += [activity.ended_ns, activity.status, call_bytes(calls)]

@@ -1,39 +1,25 @@
 """Who is drawn, and the snapshots of each. A trace and a snapshot may describe one process."""
 
-from __future__ import annotations
-
-from contextlib import suppress
-from dataclasses import dataclass
-
-from pytracer.analysis.describe import own_frames, place
-from pytracer.analysis.hosts import Task, hosts_of
-from pytracer.analysis.job import Job
-from pytracer.analysis.snapshots import Snapshot, snapshot_from
-from pytracer.analysis.state import RankState
-from pytracer.trace.process import DAMAGE
+from pytracer.analysis import wording as say
+from pytracer.analysis.model import Job, RankState, Task
+from pytracer.analysis.model.frames import own_frames
+from pytracer.common.message import _
+from pytracer.trace.snapshot import Snapshot
 
 
-@dataclass(frozen=True, slots=True)
 class Sighting:
-    task: Task
-    rank: int | None
-    name: str
-    is_launcher: bool
-    snapshots: list[Snapshot]
+    def __init__(self, task: Task):
+        self.task, self.rank, self.is_launcher = task, task.rank, task.is_launcher
+        self.name = say.name(task)
+        # A process that was being torn down at the last look shows nothing there.
+        self.snapshots = [own for own in task.snapshots if own.stack] or task.snapshots
 
 
 class Sightings:
     def __init__(self, job: Job):
-        self.all: list[Sighting] = []
-        self._ranks: dict[int, Sighting] = {}
-        with suppress(*DAMAGE):
-            hosts = hosts_of(job)
-            for task in hosts.tasks:
-                self.all.append(
-                    Sighting(task, task.rank, task.name, task.is_launcher, _snapshots(task))
-                )
-                if task.rank is not None and hosts.ranks[task.rank] is task:
-                    self._ranks[task.rank] = self.all[-1]
+        by_task = {task: Sighting(task) for task in job.tree.tasks}
+        self.all = list(by_task.values())
+        self._ranks = {rank: by_task[task] for rank, task in job.tree.ranks.items()}
         # A rank that hangs before its first process group is often the culprit.
         early = {rank: RankState(rank, seen.task.process) for rank, seen in self._ranks.items()}
         self.states = dict(sorted({**early, **job.ranks}.items()))
@@ -49,15 +35,7 @@ class Sightings:
 
 
 def describe_snapshot(snapshot: Snapshot) -> str:
-    doing = "stopped" if snapshot.state == "stopped" else "busy" if snapshot.busy else "blocked"
+    doing = _("busy") if snapshot.busy else _("blocked")
+    doing = _("stopped") if snapshot.state == "stopped" else doing
     own = own_frames(snapshot.stack)
-    return f"{doing} at {place(own[-1])}" if own else doing
-
-
-def _snapshots(task: Task) -> list[Snapshot]:
-    snapshots = []
-    for event in task.events("snapshot"):
-        with suppress(*DAMAGE):
-            snapshots.append(snapshot_from(event))
-    # A process that was being torn down at the last look shows nothing there.
-    return [snapshot for snapshot in snapshots if snapshot.stack] or snapshots
+    return _("{doing} at {place}", doing=doing, place=say.place(own[-1])) if own else doing

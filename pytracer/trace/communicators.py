@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
-from pytracer.ranges import MAX_RANKS
+from pytracer.common.ranges import MAX_RANKS
+from pytracer.trace.events import CommInit
 from pytracer.trace.process import Group, Process
 
 
@@ -15,7 +16,7 @@ def name_members(ranks: Mapping[int, Process], world_size: int) -> None:
     unnamed = [
         (rank, process, id_, group)
         for rank, process in ranks.items()
-        if process.header.origin == "trace"
+        if process.sees.life
         for id_, group in process.groups.items()
         if group.layer != "torch" and not group.ranks
     ]
@@ -44,9 +45,10 @@ def _from_places(group: Group, places: dict[int, int], world_size: int) -> tuple
 
 
 def _from_parent(process: Process, id_: int) -> tuple[int, ...]:
-    made = next((e.data for e in process.named("comm_init") if e.data.get("group") == id_), {})
+    made = next((made for made in process.all(CommInit) if made.group == id_), None)
+    if made is None or made.parent is None:
+        return ()
     try:
-        parent = process.groups[made["parent"]]
-        return tuple(parent.ranks[place] for place in made["members"])
-    except (LookupError, TypeError):
+        return tuple(process.groups[made.parent].ranks[place] for place in made.members)
+    except LookupError:
         return ()

@@ -5,36 +5,46 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
-from pytracer.capture.redaction import redact_text
+import msgspec
+
+from pytracer.common.redaction import redact_text
+from pytracer.trace.events import Fact
+
+_Fact = TypeVar("_Fact", bound=Fact)
 
 # The keys that hold what a job or its owner wrote.
 _PROSE = ("text", "quote", "command", "environment", "problem", "why", "title", "endpoint")
 _WITHOUT_PROSE = ("alive", "site", "rank", "group", "history", "hook", "shutdown")
+_OTHER_TIMES = {"alive": "polled_ns", "snapshot": "round"}
 _redact_text = lru_cache(maxsize=4096)(redact_text)  # ranks say much the same
 
 
 class Event:
     """docs/trace-format.md lists the names and their data."""
 
-    __slots__ = ("_data", "name", "time_ns")
+    __slots__ = ("_data", "_fact", "name", "time_ns")
 
     def __init__(self, name: str, time_ns: int, data: Mapping[str, Any] | str):
         self.name = name
         self.time_ns = time_ns
+        self._fact: Any = None
         # JSON text stays unparsed: most events of a large job are never read.
         self._data = data if isinstance(data, str) else self._without_secrets(data)
 
     @property
     def data(self) -> Mapping[str, Any]:
-        if isinstance(self._data, str):
-            try:
-                parsed = json.loads(self._data)
-                self._data = self._without_secrets(parsed) if isinstance(parsed, dict) else {}
-            except (ValueError, RecursionError):
-                self._data = {}
+        self._data = self._parsed()
         return self._data
+
+    def decoded(self, kind: type[_Fact]) -> _Fact:
+        """Raises ValueError if a value has the wrong type. Null counts as absent."""
+        if self._fact is None:
+            data = {key: value for key, value in self._parsed().items() if value is not None}
+            self._fact = msgspec.convert({**data, "time_ns": self.time_ns}, kind)
+        fact: _Fact = self._fact
+        return fact
 
     @property
     def json(self) -> str:
@@ -42,15 +52,23 @@ class Event:
             return self._data
         return json.dumps(self.data)
 
-    def at(self, time_ns: int, changes: Mapping[str, Any]) -> Event:
-        return Event(self.name, time_ns, {**self.data, **changes} if changes else self._data)
-
-    def may_have(self, key: str) -> bool:
-        """Answers without parsing the data."""
-        return key in self._data
+    def later(self, by_ns: int) -> Event:
+        key = _OTHER_TIMES.get(self.name)
+        if key and type(time_ns := self.data.get(key)) is int:
+            return Event(self.name, self.time_ns + by_ns, {**self.data, key: time_ns + by_ns})
+        return Event(self.name, self.time_ns + by_ns, self._data)
 
     def __repr__(self) -> str:
         return f"Event({self.name!r}, {self.time_ns}, {self.json})"
+
+    def _parsed(self) -> Mapping[str, Any]:
+        if not isinstance(self._data, str):
+            return self._data
+        try:
+            parsed = json.loads(self._data)
+            return self._without_secrets(parsed) if isinstance(parsed, dict) else {}
+        except (ValueError, RecursionError):
+            return {}
 
     def _without_secrets(self, data: Mapping[str, Any]) -> Mapping[str, Any]:
         return data if self.name in _WITHOUT_PROSE else _with_prose_redacted(data)

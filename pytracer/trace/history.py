@@ -13,8 +13,10 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
+from msgspec import to_builtins
 
 from pytracer.trace.calls import Call, Calls, Column
+from pytracer.trace.events import StoredHistory
 from pytracer.trace.process import Process
 from pytracer.trace.vocabulary import Dtype, Op, ReduceOp
 
@@ -34,13 +36,12 @@ class History:
 
     @classmethod
     def of(cls, process: Process) -> dict[int, History]:
-        return {event.data["group"]: cls._parse(event.data) for event in process.named("history")}
+        return {stored.group: cls._from(stored) for stored in process.all(StoredHistory)}
 
     @classmethod
-    def _parse(cls, data: Mapping[str, Any]) -> History:
-        numbers = (int(data[name]) for name in ("group", "through", "total", "stride"))
-        group, through, total, stride = numbers
-        return cls(group, through, total, stride, list(data["digests"]), list(data["stretches"]))
+    def _from(cls, stored: StoredHistory) -> History:
+        numbers = stored.group, stored.through, stored.total, stored.stride
+        return cls(*numbers, list(stored.digests), to_builtins(list(stored.stretches)))
 
     def to_data(self) -> dict[str, Any]:
         return asdict(self)

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal, TypeVar
 
-from pytracer.ranges import unfold
+from pytracer.common.ranges import unfold
+from pytracer.trace import events
 from pytracer.trace.calls import Calls
 from pytracer.trace.event import Event as Event
+from pytracer.trace.events import Frame as Frame
+from pytracer.trace.sees import BY_ORIGIN
 
+_Fact = TypeVar("_Fact", bound=events.Fact)
 Origin = Literal["trace", "snapshot", "dump", "log"]
 # What reading an event raises if its file is damaged, or comes from a stranger.
 DAMAGE = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
@@ -30,16 +34,6 @@ class Header:
 
 
 @dataclass(frozen=True, slots=True)
-class Frame:
-    file: str
-    line: int
-    function: str
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line} in {self.function}"
-
-
-@dataclass(frozen=True, slots=True)
 class Group:
     """A process group or communicator, as one member sees it."""
 
@@ -54,6 +48,10 @@ class Group:
     aligned: bool = True  # False when it was first seen mid-life, so positions may be offset
     cpu_side: bool = False  # of a torch group that has another backend for its devices
 
+    @property
+    def is_default(self) -> bool:
+        return self.description == "default_pg"
+
 
 @dataclass(frozen=True, slots=True)
 class Ending:
@@ -63,16 +61,10 @@ class Ending:
     signal: int = 0  # also when it had raised before the signal came
     text: str = ""
     stack: tuple[Frame, ...] = ()
-    quote: str = ""
 
     @property
     def clean(self) -> bool:
         return self.how == "exit" and self.code == 0
-
-
-def frames_from(rows: Iterable[Any]) -> tuple[Frame, ...]:
-    """Frames from the `[file, line, function]` rows that events hold, outermost first."""
-    return tuple(Frame(str(file), int(line), str(function)) for file, line, function in rows)
 
 
 class Process:
@@ -82,13 +74,14 @@ class Process:
         self,
         source: str,
         header: Header,
-        events: Iterable[Event] = (),
+        recorded: Iterable[Event] = (),
         calls: Calls | Callable[[], Calls] | None = None,
         last_call_ns: int = 0,
     ):
         self.source = source
         self.header = header
-        self.events = tuple(events)
+        self.sees = BY_ORIGIN[header.origin]
+        self.events = tuple(recorded)
         self._by_name: dict[str, list[Event]] = {}
         for event in self.events:
             self._by_name.setdefault(event.name, []).append(event)
@@ -105,20 +98,29 @@ class Process:
     def named(self, name: str) -> list[Event]:
         return list(self._by_name.get(name, ()))
 
+    def all(self, kind: type[_Fact]) -> list[_Fact]:
+        return [event.decoded(kind) for event in self._by_name.get(kind.NAME, ())]
+
     def last(self, name: str) -> Event | None:
-        found = self._by_name.get(name)
-        return found[-1] if found else None
+        return self._by_name.get(name, [None])[-1]
+
+    def latest(self, kind: type[_Fact]) -> _Fact | None:
+        found = self._by_name.get(kind.NAME)
+        return found[-1].decoded(kind) if found else None
 
     @cached_property
     def rank(self) -> int | None:
         """The global rank. None for launchers, workers and text that names no rank."""
-        event = self.last("rank")
-        return None if event is None else int(event.data["rank"])
+        return known.rank if (known := self.latest(events.Rank)) else None
 
     @cached_property
     def world_size(self) -> int:
-        event = self.last("rank")
-        return 0 if event is None else int(event.data.get("world_size", 0))
+        return known.world_size if (known := self.latest(events.Rank)) else 0
+
+    @cached_property
+    def parent(self) -> int:
+        """The first pid on record, since an orphan gets a new one."""
+        return next((known.parent for known in self.all(events.Description) if known.parent), 0)
 
     @cached_property
     def last_seen_ns(self) -> int:
@@ -128,26 +130,27 @@ class Process:
     @cached_property
     def groups(self) -> dict[int, Group]:
         """By the id in the `group` column. A later event for an id replaces an earlier one."""
-        return {int(event.data["id"]): _group_from(event.data) for event in self.named("group")}
+        return {joined.id: _group_from(joined) for joined in self.all(events.GroupJoined)}
 
     @cached_property
     def ending(self) -> Ending | None:
         """None while the process runs, and when the evidence stops before it did."""
-        ends = self.named("exit")
+        ends, raised = self.all(events.Exit), self.latest(events.Raised)
+        failure = None
+        if raised is not None:
+            failure = Ending("exception", raised.time_ns, text=raised.text, stack=raised.stack)
         if not ends:
-            raised = self.last("exception")
-            return _ending_from(raised, "exception") if raised else None
+            return failure
         # The parent's report is the most exact, and "vanished" says the least.
-        end = min(ends, key=lambda e: (e.data["how"] == "vanished", e.data.get("by") != "parent"))
-        time_ns = min(event.time_ns for event in ends)
-        if all(e.data.get("by") == "collector" for e in ends):
+        end = min(ends, key=lambda end: (end.how == "vanished", end.by != "parent"))
+        time_ns = min(end.time_ns for end in ends)
+        if all(end.by == "collector" for end in ends):
             # A new collector dates a death by the last call.
             time_ns = max([time_ns, *(alive.time_ns for alive in self.named("alive"))])
-        ending = _ending_from(end, end.data["how"], time_ns)
-        raised = self.last("exception")
-        if raised is None or ending.clean:
+        ending = Ending(end.how, time_ns, end.code, end.code if end.how == "signal" else 0)
+        if failure is None or ending.clean:
             return ending
-        return replace(_ending_from(raised, "exception"), code=ending.code, signal=ending.signal)
+        return replace(failure, code=ending.code, signal=ending.signal)
 
     def stack(self, site: int) -> tuple[Frame, ...]:
         """The Python frames of a call site, outermost first."""
@@ -194,30 +197,9 @@ class Process:
         return sites, frames
 
 
-def _group_from(data: Mapping[str, Any]) -> Group:
-    ranks = unfold(data.get("ranks", ""))
-    return Group(
-        key=str(data["key"]),
-        name=str(data.get("name", data["key"])),
-        size=int(data.get("size", len(ranks))),
-        index=data.get("index"),
-        ranks=ranks,
-        backend=data.get("backend", ""),
-        layer=data.get("layer", "torch"),
-        description=data.get("description", ""),
-        aligned=data.get("aligned", True),
-        cpu_side=bool(data.get("cpu_side")),
-    )
-
-
-def _ending_from(event: Event, how: Any, time_ns: int | None = None) -> Ending:
-    data = event.data
-    return Ending(
-        how=how,
-        time_ns=event.time_ns if time_ns is None else time_ns,
-        code=int(data.get("code", 0)),
-        signal=int(data.get("code", 0)) if how == "signal" else 0,
-        text=str(data.get("text", "")),
-        stack=frames_from(data.get("stack", ())),
-        quote=data.get("quote", ""),
-    )
+def _group_from(joined: events.GroupJoined) -> Group:
+    ranks = unfold(joined.ranks)
+    name = joined.key if joined.name is None else joined.name
+    size = len(ranks) if joined.size is None else joined.size
+    details = joined.backend, joined.layer, joined.description, joined.aligned, joined.cpu_side
+    return Group(joined.key, name, size, joined.index, ranks, *details)

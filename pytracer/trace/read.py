@@ -13,11 +13,13 @@ from typing import get_args
 import numpy as np
 
 from pytracer._readers import read_calls, read_outline
-from pytracer.errors import PytracerError
+from pytracer.common.errors import PytracerError
+from pytracer.common.message import N_, _
 from pytracer.trace.calls import Calls, Splits
-from pytracer.trace.event_shapes import ONLY_THE_LAST_IS_READ, is_well_formed
+from pytracer.trace.events import Alive, Fact, Logged
 from pytracer.trace.process import DAMAGE, Event, Header, Origin, Process
 from pytracer.trace.schema import CODES, FORMAT_VERSION, ROW, ROW_NAMES
+from pytracer.trace.snapshot import Snapshot
 
 STREAM_MAGIC = b"\xff\xff\xff\xff"
 _COLUMNS = [(name, ROW[name]) for name in ROW_NAMES]
@@ -25,10 +27,13 @@ _LAYOUT = " ".join(f"{name}:{dtype.itemsize}" for name, dtype in _COLUMNS)
 _LAYOUT += " splits:list event:text detail:text"
 _CODE_COUNTS = bytes(len(CODES.get(name, ())) for name in ROW_NAMES)
 _ORIGINS = get_args(Origin)
+# There can be thousands of `alive` events, and only the last one is read.
+_KINDS: list[type[Fact]] = [Snapshot, *Fact.__subclasses__(), *Logged.__subclasses__()]
+_CHECKED_BY_NAME = {kind.NAME: kind for kind in _KINDS if kind not in (Logged, Alive)}
 
 
 class NotATrace(PytracerError):
-    """The message completes a sentence that starts with the file's name."""
+    """The message names the file."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,41 +48,41 @@ def read_file(path: Path) -> Contents:
     try:
         header_json, events, batches, last_call_ns, whole_bytes, size = read_outline(name, _LAYOUT)
     except OSError as error:
-        raise NotATrace(f"cannot be read: {error.strerror}") from None
+        raise NotATrace(_("{path} cannot be read: {why}", path=path, why=error.strerror)) from None
     except ValueError:
         raise NotATrace(_why_malformed(path)) from None
-    header = _header(header_json)
+    header = _header(path, header_json)
     if events is None:
-        raise NotATrace("is damaged: its columns are not those of a trace")
+        raise NotATrace(_("{path} is damaged: its columns are not those of a trace", path=path))
     if batches < 2 and not (events or last_call_ns):  # the first holds only the dictionaries
-        raise NotATrace("is cut off before its first record")
+        raise NotATrace(_("{path} is cut off before its first record", path=path))
     # Only as far as the events go: the job may have written more since.
     load_calls = partial(_read_calls, name, whole_bytes)
     process = Process(str(path), header, starmap(Event, events), load_calls, last_call_ns)
-    checked = [event for event in process.events if event.name != ONLY_THE_LAST_IS_READ]
-    for event in checked + process.named(ONLY_THE_LAST_IS_READ)[-1:]:
-        if not is_well_formed(event):
-            raise NotATrace(f"is damaged: its {event.name} event has a value of the wrong type")
     try:
-        _ = process.rank, process.world_size, process.groups, process.ending
-    except DAMAGE:
-        raise NotATrace("is damaged") from None
-    if not all(0 <= number < 2**31 for number in (process.rank or 0, process.world_size)):
-        raise NotATrace("is damaged")
+        for event in process.events:
+            if kind := _CHECKED_BY_NAME.get(event.name):
+                event.decoded(kind)
+        process.latest(Alive)
+        process.groups.keys()
+    except DAMAGE as error:
+        raise NotATrace(_("{path} is damaged: {why}", path=path, why=error)) from None
     return Contents(process, whole_bytes, cut_off=whole_bytes < size)
 
 
 def _why_malformed(path: Path) -> str:
     if not path.is_file():
-        return "is not a regular file"
+        return _("{path} is not a regular file", path=path)
     with path.open("rb") as file:
         start = file.read(len(STREAM_MAGIC))
     if not start:
-        return "is empty"
-    return "is cut off or damaged" if STREAM_MAGIC.startswith(start) else "is not a trace"
+        return _("{path} is empty", path=path)
+    if STREAM_MAGIC.startswith(start):
+        return _("{path} is cut off or damaged", path=path)
+    return _("{path} is not a trace", path=path)
 
 
-def _header(text: str) -> Header:
+def _header(path: Path, text: str) -> Header:
     try:
         fields = json.loads(text)
         version = int(fields["format"])
@@ -89,9 +94,11 @@ def _header(text: str) -> Header:
             str(fields["run"]),
         )
     except (LookupError, TypeError, ValueError, OverflowError, RecursionError):
-        raise NotATrace("is an Arrow file, but not a pytracer trace") from None
+        foreign = _("{path} is an Arrow file, but not a pytracer trace", path=path)
+        raise NotATrace(foreign) from None
     if version > FORMAT_VERSION:
-        raise NotATrace(f"has trace format {version}; upgrade pytracer to read it")
+        newer = N_("{path} has trace format {version}; upgrade pytracer to read it")
+        raise NotATrace(_(newer, path=path, version=version))
     return header
 
 

@@ -7,7 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from pytracer.launchers import assigned_rank
+from pytracer.common.launchers import assigned_rank
+from pytracer.trace.events import CommInit, Description, Launch, Phase, Rank
 from pytracer.trace.process import Process
 
 _MOST_RUNS_APART = 16
@@ -73,7 +74,7 @@ def _join_parts(runs: list[list[Process]]) -> list[list[Process]]:
 
 def _complement_each_other(first: list[Process], second: list[Process]) -> bool:
     other_hosts = {p.header.host for p in first}.isdisjoint(p.header.host for p in second)
-    if {p.header.origin for p in second} & {"snapshot", "dump", "log"}:
+    if not all(process.sees.life for process in second):
         return other_hosts
     ours, theirs = _ranks(first), _ranks(second)
     if not (ours and theirs):  # a launcher, before its ranks or on a node that has none
@@ -90,7 +91,7 @@ def _place(process: Process) -> tuple[int, int] | None:
     """Its rank and world size, also if it was only started with those."""
     if process.rank is not None:
         return process.rank, process.world_size
-    given = (assigned_rank(event.data.get("environment", {})) for event in process.named("process"))
+    given = (assigned_rank(known.environment) for known in process.all(Description))
     return next(filter(None, given), None)
 
 
@@ -116,11 +117,11 @@ def _share(
 def _communicators(process: Process) -> set[str]:
     """Unlike a torch group's, their keys come from ids that no other job has."""
     keys = {group.key for group in process.groups.values() if group.layer != "torch"}
-    return keys | {event.data.get("meeting", "") for event in process.named("comm_init")} - {""}
+    return keys | {made.unique_id for made in process.all(CommInit)} - {""}
 
 
 def _endpoints(process: Process) -> set[str]:
-    return {event.data["endpoint"] for event in process.named("launch") if "endpoint" in event.data}
+    return {launch.endpoint for launch in process.all(Launch)} - {""}
 
 
 def _owners(process: Process) -> set[str]:
@@ -129,8 +130,8 @@ def _owners(process: Process) -> set[str]:
 
 def _owner(process: Process) -> str:
     """The key of the `pytracer run` that started it, if one did."""
-    environments = (event.data.get("environment", {}) for event in process.named("process"))
-    return next(filter(None, (str(own.get("PYTRACER_SPOOL", "")) for own in environments)), "")
+    keys = (known.environment.get("PYTRACER_SPOOL") for known in process.all(Description))
+    return next(filter(None, keys), "")
 
 
 def _separate_jobs(processes: list[Process]) -> list[list[list[Process]]]:
@@ -170,9 +171,7 @@ def _separate_jobs(processes: list[Process]) -> list[list[list[Process]]]:
 
 
 def _starter(process: Process) -> str:
-    parents = (event.data["parent"] for event in process.named("process") if "parent" in event.data)
-    parent = next(parents, 0)
-    return _owner(process) or (f"{process.header.host}/{parent}" if parent else "")
+    return _owner(process) or (f"{process.header.host}/{process.parent}" if process.parent else "")
 
 
 def _may_restart(earlier: list[Process], later: list[Process]) -> bool:
@@ -183,8 +182,7 @@ def _may_restart(earlier: list[Process], later: list[Process]) -> bool:
 
 
 def _world(process: Process) -> tuple[int, str]:
-    event = process.last("rank")
-    return process.world_size, str(event.data.get("store", "")) if event else ""
+    return process.world_size, known.store if (known := process.latest(Rank)) else ""
 
 
 @dataclass
@@ -208,7 +206,7 @@ class _Attempt:
 
 def _attempts(processes: list[Process]) -> list[list[Process]]:
     """A repeated rank starts a new attempt, or a separate world if both are alive."""
-    ranks = [p for p in processes if p.rank is not None and p.header.origin == "trace"]
+    ranks = [p for p in processes if p.rank is not None and p.sees.life]
     if len({process.rank for process in ranks}) == len(ranks):
         return [processes]
     attempts: list[_Attempt] = []
@@ -230,12 +228,12 @@ def _attempts(processes: list[Process]) -> list[list[Process]]:
 
 def _wait_at_one_store(ranks: list[Process]) -> bool:
     """Then they are one world that never assembled, even if a rank number is used twice."""
-    phases = [event.data for process in ranks for event in process.named("phase")]
+    phases = [phase for process in ranks for phase in process.all(Phase)]
     return (
         len(set(map(_world, ranks))) == 1
         and len(ranks) <= ranks[0].world_size
-        and len({phase["endpoint"] for phase in phases if "endpoint" in phase}) == 1
-        and not any(phase.get("state") == "ended" for phase in phases)
+        and len({phase.endpoint for phase in phases if phase.endpoint}) == 1
+        and not any(phase.state == "ended" for phase in phases)
     )
 
 

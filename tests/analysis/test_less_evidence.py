@@ -1,21 +1,19 @@
 """Seeded properties, on the traces of real jobs: clocks and damage never move the blame."""
 
-import importlib
-import pkgutil
 import random
 import shutil
 
 import pytest
 
 import pytracer
-from pytracer.analysis import detectors
+from pytracer.analysis import engine
+from pytracer.analysis.rules import RULES
 from pytracer.trace.write import write_process
 from support.recorded import TRACED_JOBS
 from support.spoiling import DAMAGE, VISIBLE_DAMAGE, on_another_clock
 
 each_job = pytest.mark.parametrize("job", TRACED_JOBS)
 HOSTS = ("n0", "n1", "n2")
-RULES = [found.name for found in pkgutil.iter_modules(detectors.__path__)]
 
 
 def spread_over_hosts(processes, rng):
@@ -72,12 +70,12 @@ def test_damage_makes_no_culprit_no_fault_and_no_health(recorded_jobs, tmp_path,
             assert all(path.name in str(report.to_dict()) for path in damaged), what
 
 
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", [rule.id for rule in RULES])
 def test_a_rule_that_raises_is_reported_and_accuses_nobody_new(recorded_jobs, monkeypatch, rule):
     jobs = [recorded_jobs / job for job in random.Random(rule).sample(TRACED_JOBS, 8)]
     accused = [set(pytracer.analyze(job).verdict.culprits) for job in jobs]
-    module = importlib.import_module(f"{detectors.__name__}.{rule}")
-    monkeypatch.setattr(module, "detect", lambda job: 1 / 0)
+    broken = [own._replace(check=lambda job: 1 / 0) if own.id == rule else own for own in RULES]
+    monkeypatch.setattr(engine, "RULES", broken)
 
     for job, before in zip(jobs, accused, strict=True):
         report = pytracer.analyze(job)

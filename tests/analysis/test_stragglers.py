@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 import pytracer
-from pytracer.analysis import pace
-from pytracer.analysis.analyze import diagnose_trace
-from pytracer.analysis.clocks import estimate_clocks
+from pytracer.analysis.model.timing import samples
+from pytracer.analysis.model.timing.clocks import estimate_clocks
+from pytracer.api import diagnose_trace
 from pytracer.report.page.content import gather
 from pytracer.trace.trace import Trace
 from pytracer.trace.vocabulary import Flag, Op
@@ -36,7 +36,7 @@ def diagnosis_of(job):
 
 def clocks_of(job):
     analysed = diagnosis_of(job).job
-    return estimate_clocks(analysed.trace.ranks, analysed.pace)
+    return estimate_clocks(analysed.trace.ranks, analysed.samples)
 
 
 @pytest.fixture(scope="module")
@@ -186,7 +186,7 @@ def test_on_an_accelerator_the_device_times_decide():
 
 
 def test_sampling_finds_one_slow_collective_in_a_hundred(monkeypatch):
-    monkeypatch.setattr(pace, "_MOST_SAMPLES", 64)
+    monkeypatch.setattr(samples, "_MOST_SAMPLES", 64)
     job = PacedJob(4)
     for index in range(2000):
         job.work(1, extra={0: 200} if index % 100 == 50 else None)

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import pytracer
-from pytracer.installation import library_path
+from pytracer.common.installation import library_path
 from support.processes import JOBS, PYTRACER, run
 
 JOB = """

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 import pytracer
-from pytracer.installation import library_path
+from pytracer.common.installation import library_path
 from support.processes import JOBS, run
 
 

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 import pytracer
-from pytracer.analysis.matching import signatures
 from pytracer.collector.trace_file import TraceFile
 from pytracer.trace.calls import Call, Calls
 from pytracer.trace.history import History
 from pytracer.trace.process import Event
 from pytracer.trace.read import read_file
 from pytracer.trace.schema import ROW
+from pytracer.trace.signatures import signatures
 from pytracer.trace.vocabulary import Dtype, Op
 from support.synthetic import Rank
 

@@ -7,7 +7,7 @@ import pytest
 
 import pytracer
 from pytracer.capture.hook_cache import hook_name, trusted
-from pytracer.collector.hook_build import HookBuild, HookBuildError, needs_build
+from pytracer.collector.hook.build import HookBuild, HookBuildError, needs_build
 from support.processes import JOBS, PYTRACER, run
 
 TORCH = Path(importlib.util.find_spec("torch").submodule_search_locations[0])

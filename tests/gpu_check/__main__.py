@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpu_check.checks import ALONE, SIDE_BY_SIDE, Bench
-from pytracer.errors import PytracerError
+from pytracer.common.errors import PytracerError
 from support.accelerator_jobs import Platform
 
 _SHORTEST_CHECK, _LONGEST_CHECK = 15, 100  # seconds

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import pytracer
-from pytracer.installation import library_path
+from pytracer.common.installation import library_path
 from support.hangs import forked
 from support.processes import PYTRACER, descendants, started, wait_until
 

@@ -30,6 +30,15 @@ def test_a_mismatch_is_said_once_though_the_job_never_stalls(tmp_path, traces):
     assert job.output.count("pytracer: ") == 1 and marked_line(script) in job.output
 
 
+def test_a_live_verdict_is_in_the_language_of_run(tmp_path, traces):
+    command = forked("0,1,2", "stalls/silent_mismatch.py", 1)
+
+    with running(command, traces, "--lang", "zh", env={"SCRATCH": tmp_path}) as job:
+        job.wait_for("rank 1 (已证实)")
+
+    assert "pytracer: 发现故障" in job.output
+
+
 @pytest.mark.slow
 def test_of_two_nodes_that_share_a_directory_one_says_the_mismatch(tmp_path, traces):
     env = {"SCRATCH": tmp_path, "WORLD_SIZE": 3}

@@ -12,8 +12,8 @@ from unittest import mock
 import pyarrow.parquet as pq
 import pytest
 
-from pytracer.capture.redaction import redact_command, relevant_environment
 from pytracer.cli import main
+from pytracer.common.redaction import redact_command, relevant_environment
 from pytracer.trace.process import Event
 from support.hangs import report_saying, running
 from support.logs import timeout, traceback

@@ -8,7 +8,7 @@ import random
 import pytest
 
 import pytracer
-from pytracer.errors import PytracerError
+from pytracer.common.errors import PytracerError
 from support.logs import analyze, gist, timeout
 from support.processes import PYTRACER, run
 

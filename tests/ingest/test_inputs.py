@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from pytracer.errors import PytracerError
+from pytracer.common.errors import PytracerError
 from pytracer.ingest import skim, streams
 from pytracer.ingest.streams import CHUNK_BYTES
 from support.large_job import write_large_job
@@ -164,7 +164,8 @@ def test_a_verdict_on_traces_and_small_logs_does_not_load_pyarrow(tmp_path):
     write_large_job(tmp_path / "traces", 4, 20)
     (tmp_path / "job.log").write_text(AGREEING)
     program = (
-        "import sys, pytracer; pytracer.analyze('traces'); print('pytracer.ingest' in sys.modules);"
+        "import sys, pytracer; pytracer.analyze('traces'); "
+        "print('pytracer.ingest.log' in sys.modules);"
         "pytracer.analyze('.'); print('pyarrow' in sys.modules)"
     )
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
-from pytracer.analysis.stated_causes import CAUSES
+from pytracer.analysis.model.log_meanings import MEANINGS
 from pytracer.ingest import scan
 from pytracer.ingest.messages import ALARM_CUES, MESSAGES
 from support.logs import analyze_text
@@ -69,6 +69,6 @@ def test_the_entry_has_a_sample_that_is_found_in_the_middle_of_a_large_log(entry
 
 def test_every_cause_belongs_to_a_message():
     derived = {"init_unfinished", "heartbeat_error", "heartbeat_lost", "heartbeat_stuck"}
-    named = {*CAUSES, *(name for cause in CAUSES.values() for name in cause.also)}
+    named = {*MEANINGS, *(name for cause in MEANINGS.values() for name in cause.also)}
 
     assert named - {entry.name for entry in MESSAGES} == derived

@@ -6,7 +6,7 @@ import sys
 import tempfile
 
 import pytracer
-from pytracer.installation import library_path
+from pytracer.common.installation import library_path
 
 TRACED = """
 from pytracer.capture import frame_layout, native

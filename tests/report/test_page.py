@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 import pytracer
-from pytracer.analysis.snapshots import snapshot_from
 from pytracer.cli import main
-from pytracer.errors import PytracerError
+from pytracer.common.errors import PytracerError
+from pytracer.trace.snapshot import Snapshot
 from pytracer.trace.vocabulary import Flag, Op
 from support.browser import bars, chromium, click_on, opened, point_at, rows, until
 from support.large_job import write_large_dumps, write_large_job
@@ -110,7 +110,7 @@ def pids_once_seen_hanging(directory, size, line):
     """Of all ranks, when a snapshot shows each at that line of the job or beyond."""
 
     def is_seen(process):
-        stacks = (snapshot_from(event).stack for event in process.named("snapshot"))
+        stacks = (snapshot.stack for snapshot in process.all(Snapshot))
         return any(f.line >= line and "faults" in f.file for stack in stacks for f in stack)
 
     time.sleep(0.5)
@@ -417,3 +417,14 @@ def test_a_verdict_with_nothing_to_draw_is_a_small_page(view, tmp_path):
 
     assert page.inner_text("h1").startswith("RENDEZVOUS")
     assert (tmp_path / "page.html").stat().st_size < 100_000
+
+
+@pytest.mark.parametrize("job", ["stall-in-a-grid", "other-expert", "straggler"])
+def test_the_whole_page_is_in_chinese(view, recorded_jobs, monkeypatch, job):
+    monkeypatch.setenv("PYTRACER_LANG", "zh")
+
+    page = view(recorded_jobs / job)
+
+    shown = page.inner_text("body")
+    assert page.get_attribute("html", "lang") == "zh-CN" and "时间线" in shown
+    assert not re.findall(r"\b(?:the|of|for|is|waits|unfinished|undefined)\b|{\w+}", shown)

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import pytracer
-from pytracer.installation import library_path
+from pytracer.common.installation import library_path
 from support.processes import run
 from support.stand_ins import (
     ACTIVATIONS,

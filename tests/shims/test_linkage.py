@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytracer.linkage import nccl_linkage
+from pytracer.common.linkage import nccl_linkage
 from support.processes import PYTRACER, run
 from support.stand_ins import PLUG_IN, compile_, stand_ins
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import pytracer
-from pytracer.installation import library_path
-from pytracer.linkage import nccl_linkage
+from pytracer.common.installation import library_path
+from pytracer.common.linkage import nccl_linkage
 from support.accelerator_jobs import Platform, check_scenario
 from support.accelerator_scenarios import SCENARIOS
 from support.environments import CHECKOUT, site_packages

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import pytracer
-from pytracer.installation import library_path
+from pytracer.common.installation import library_path
 from support.environments import CHECKOUT
 from support.processes import run
 from support.real_libraries import WITHOUT_GPU, real_nccl

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from pytracer.installation import library_path
-from pytracer.trace.sources import load_attempts
+from pytracer.common.installation import library_path
+from pytracer.ingest.sources import load_attempts
 from pytracer.trace.vocabulary import Op
 from support.environments import CHECKOUT, check
 from support.processes import run, started, wait_until

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import psutil
 
 import pytracer
-from pytracer.installation import library_path
+from pytracer.common.installation import library_path
 from support.hangs import flat
 from support.processes import JOBS, PATIENCE, descendants, free_port, is_collector, started
 

@@ -16,7 +16,7 @@ import torch.distributed as dist
 
 import pytracer
 from pytracer.capture.hook_cache import hook_path
-from pytracer.collector.hook_build import HookBuild
+from pytracer.collector.hook.build import HookBuild
 from pytracer.trace.vocabulary import Layer
 from support.processes import wait_until
 

@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 
-from pytracer.ranges import fold
+from pytracer.common.ranges import fold
 from pytracer.trace.calls import Calls
 from pytracer.trace.process import Event, Header
 from pytracer.trace.schema import ROW

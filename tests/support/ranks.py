@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytracer
-from pytracer.installation import library_path
+from pytracer.common.installation import library_path
 from support.processes import JOBS, descendants, is_collector, started, wait_until
 
 

@@ -2,9 +2,11 @@
 
 import contextlib
 import json
+import os
 import tarfile
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytracer
 
@@ -12,7 +14,8 @@ TESTS = Path(__file__).parent.parent
 RECORDED = TESTS / "analysis/recorded"
 with tarfile.open(RECORDED / "jobs.tar.xz") as _archive:
     JOB_NAMES = [member.name for member in _archive if member.isdir()]
-TRACED_JOBS = [name for name in JOB_NAMES if not name.startswith("dumps")]
+TRACED_JOBS = [name for name in JOB_NAMES if not name.startswith(("dumps", "log-"))]
+BASELINES = {"nccl-algo-differs": "demo"}
 
 
 def unpack(path, directory):
@@ -30,22 +33,31 @@ def verdicts(jobs):
     for case in cases:
         home = case if case.is_dir() else case.parent
         with contextlib.chdir(home):  # so that quotes name no directory
-            report = pytracer.analyze(case.relative_to(home))
+            baseline = jobs / BASELINES[home.name] if home.name in BASELINES else None
+            report = pytracer.analyze(case.relative_to(home), baseline=baseline)
         found[home.name] = report.to_dict(), str(report)
     return found
 
 
-def as_files(found):
-    reports = {name: report for name, (report, _) in found.items()}
+def verdicts_in(language, jobs):
+    with mock.patch.dict(os.environ, PYTRACER_LANG=language):
+        return verdicts(jobs)
+
+
+def as_files(english, chinese):
+    def text(found):
+        return "".join(f"== {name}\n{text}\n\n" for name, (_, text) in found.items())
+
+    reports = {name: report for name, (report, _) in english.items()}
     return {
         "verdicts.json": json.dumps(reports, indent=1, ensure_ascii=False) + "\n",
-        "verdicts.txt": "".join(f"== {name}\n{text}\n\n" for name, (_, text) in found.items()),
+        "verdicts.txt": text(english),
+        "verdicts.zh.txt": text(chinese),
     }
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        for name, text in as_files(
-            verdicts(unpack(RECORDED / "jobs.tar.xz", Path(scratch)))
-        ).items():
+        jobs = unpack(RECORDED / "jobs.tar.xz", Path(scratch))
+        for name, text in as_files(verdicts_in("en", jobs), verdicts_in("zh", jobs)).items():
             (RECORDED / name).write_text(text)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytracer
-from pytracer.ranges import name_ranks
+from pytracer.common.message import name_ranks
 from support.processes import JOBS
 from support.warm_start import warm_launcher
 

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from pytracer.installation import library_path
+from pytracer.common.installation import library_path
 from support.environments import cached
 from support.processes import JOBS, PATIENCE, descendants, started
 

@@ -3,8 +3,8 @@
 from collections import Counter
 from dataclasses import replace
 
-from pytracer.analysis.analyze import diagnose_trace
-from pytracer.ranges import fold
+from pytracer.api import diagnose_trace
+from pytracer.common.ranges import fold
 from pytracer.trace.calls import Call, Calls
 from pytracer.trace.process import Event, Header, Process
 from pytracer.trace.trace import Trace

@@ -4,7 +4,7 @@ import contextlib
 import subprocess
 from pathlib import Path
 
-from pytracer.installation import library_path
+from pytracer.common.installation import library_path
 from support.networks import on_loopback_only
 from support.processes import started
 from support.ranks import RankLauncher

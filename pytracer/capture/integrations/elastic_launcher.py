@@ -9,7 +9,7 @@ from pytracer.capture import native
 from pytracer.capture.harmless import harmless, wrap
 from pytracer.capture.import_watch import when_imported
 from pytracer.capture.introduction import introduce
-from pytracer.capture.redaction import redact_text
+from pytracer.common.redaction import redact_text
 
 _assembled = False
 

@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     batch_work.prepare()
-    from pytracer.analysis.analyze import diagnose
+    from pytracer.api import diagnose
     from pytracer.report.text import render_text
 
     diagnosis = diagnose(args.paths, args.run, args.baseline)

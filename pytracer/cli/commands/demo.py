@@ -13,7 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from pytracer.errors import PytracerError
+from pytracer.common.errors import PytracerError
 
 _DEFAULT = "mismatch"
 _MARK = ".pytracer-demo"  # in a directory that a demo may use again
@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from pytracer.analysis.analyze import diagnose
+    from pytracer.api import diagnose
     from pytracer.cli import say
     from pytracer.collector.supervise import prepare_hook
     from pytracer.demo.scenarios import scenarios

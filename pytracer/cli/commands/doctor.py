@@ -11,7 +11,7 @@ import os
 import shutil
 import sys
 
-from pytracer.errors import PytracerError
+from pytracer.common.errors import PytracerError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,8 +25,8 @@ def execute(args: argparse.Namespace) -> int:
     from pytracer.report.printable import printable
 
     try:
-        import pytracer.collector.observers  # noqa: F401
-        from pytracer.probe.checkup import run_checks
+        import pytracer.collector.live.observers  # noqa: F401
+        from pytracer.cli.checkup import run_checks
     except ImportError as error:
         print(f"{'FAILED':8}{'install':15}{error}; install pytracer again with pip")
         return 1

@@ -7,8 +7,8 @@ import os
 import shlex
 import sys
 
-from pytracer.errors import PytracerError
-from pytracer.installation import library_path
+from pytracer.common.errors import PytracerError
+from pytracer.common.installation import library_path
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

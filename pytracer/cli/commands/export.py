@@ -19,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     batch_work.prepare()
-    from pytracer.analysis.analyze import diagnose
+    from pytracer.api import diagnose
     from pytracer.cli import say
     from pytracer.report.export import write_arrow, write_parquet
     from pytracer.report.output import output_file

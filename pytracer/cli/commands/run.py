@@ -9,7 +9,7 @@ import argparse
 import os
 from pathlib import Path
 
-from pytracer.errors import PytracerError
+from pytracer.common.errors import PytracerError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     from pytracer.cli import say
     from pytracer.collector.job import exit_like
-    from pytracer.collector.limits import Limits
+    from pytracer.collector.live.limits import Limits
     from pytracer.collector.supervise import run_job
 
     command = args.command[1:] if args.command[:1] == ["--"] else args.command

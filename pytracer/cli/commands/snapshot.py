@@ -10,7 +10,8 @@ import os
 import sys
 from pathlib import Path
 
-from pytracer.errors import PytracerError
+from pytracer.common.errors import PytracerError
+from pytracer.common.message import _
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,9 +24,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     import psutil
 
-    from pytracer.analysis.analyze import diagnose_trace
+    from pytracer.api import diagnose_trace
     from pytracer.cli import say
-    from pytracer.collector.snapshot_trace import save, snapshot_jobs
+    from pytracer.collector.live.snapshot_trace import save, snapshot_jobs
     from pytracer.probe.discovery import find_jobs
     from pytracer.probe.family_tree import living, with_descendants
     from pytracer.report.text import render_text
@@ -44,20 +45,30 @@ def execute(args: argparse.Namespace) -> int:
         )
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     for trace in traces:
-        title = f"Run {trace.name}\n" if traces[1:] else ""
+        title = _("Run {name}", name=trace.name) + "\n" if traces[1:] else ""
         print(f"{title}{render_text(diagnose_trace(trace).report, colour)}\n", flush=True)
     for trace in traces:
         save(trace, directory)
     if traces[1:]:
-        say(f"found {len(traces)} jobs. To join one with other nodes' snapshots, name its PID")
-    say(f"saved. Do the same on the job's other nodes, then: pytracer analyze {directory}")
+        say(
+            _(
+                "found {count} jobs. To join one with other nodes' snapshots, name its PID",
+                count=len(traces),
+            )
+        )
+    say(
+        _(
+            "saved. Do the same on the job's other nodes, then: pytracer analyze {path}",
+            path=directory,
+        )
+    )
     return 0
 
 
 def _is_job(pid: int) -> bool:
     """In a container, the launcher or the script is often process 1."""
     from pytracer.capture.process_facts import command_of
-    from pytracer.launchers import is_launcher, is_python
+    from pytracer.common.launchers import is_launcher, is_python
 
     command = command_of(pid)
     return is_launcher(command) or is_python(command)

@@ -23,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     batch_work.prepare()
-    from pytracer.analysis.analyze import diagnose
+    from pytracer.api import diagnose
     from pytracer.cli import say
     from pytracer.report.page.document import write_page
     from pytracer.report.text import headline

@@ -10,7 +10,8 @@ import sys
 import time
 from pathlib import Path
 
-from pytracer.errors import PytracerError
+from pytracer.common.errors import PytracerError
+from pytracer.common.message import _
 
 _EVERY_SECONDS = 1.0
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
@@ -23,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from pytracer.collector.summaries import has_collector
+    from pytracer.collector.live.summaries import has_collector
 
     if not args.dir.is_dir():
         raise PytracerError(f"{args.dir}: no such directory")
@@ -34,7 +35,7 @@ def execute(args: argparse.Namespace) -> int:
         # A collector that has only just begun to save has not yet said that it is there.
         looks_unattended = 0 if has_collector(args.dir) else looks_unattended + 1
         table = _table(args.dir, args.run, patient=not args.once)
-        text = table or f"Waiting for traces in {args.dir}"
+        text = table or _("Waiting for traces in {path}", path=args.dir)
         if text != shown:
             print(f"{_CLEAR_SCREEN}{text}" if live else f"{text}\n", flush=True)
             shown = text
@@ -45,9 +46,9 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def _table(directory: Path, run: str | None, patient: bool) -> str:
-    from pytracer.analysis.analyze import diagnose_trace
+    from pytracer.api import diagnose_trace
+    from pytracer.ingest.sources import load_attempts
     from pytracer.report.standings import render_standings
-    from pytracer.trace.sources import load_attempts
 
     try:
         return render_standings(diagnose_trace(load_attempts([directory], run)[-1]))

@@ -9,9 +9,9 @@ import os
 import subprocess
 import sys
 
-from pytracer.collector.hook_build import find_compiler
+from pytracer.collector.hook.build import find_compiler
+from pytracer.common.errors import PytracerError
 from pytracer.demo.stage import Node, Stage
-from pytracer.errors import PytracerError
 
 KIND = "device_fault"
 NEEDS = ()

@@ -8,21 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from pytracer.analysis.describe import (
-    describe_data,
-    describe_group,
-    describe_options,
-    describe_origin,
-)
+from pytracer.analysis import wording as say
 from pytracer.analysis.finding import Finding, Kind
-from pytracer.analysis.job import Job
-from pytracer.analysis.matching import differences
-from pytracer.analysis.state import GroupState, Member
-from pytracer.ranges import name_ranks
+from pytracer.analysis.model import Job
+from pytracer.analysis.model.state import GroupState, Member
+from pytracer.common.message import _, name_ranks, sentences
 from pytracer.report.activity import Activity, Status
 from pytracer.report.page.fault import message_clash
 from pytracer.report.page.roles import ROLES, Roles
 from pytracer.trace.calls import Call
+from pytracer.trace.signatures import differences
 from pytracer.trace.vocabulary import Flag, Op
 
 MOST_GROUPS = 12
@@ -42,7 +37,7 @@ class _Row:
 
     def origin(self, call: Call) -> str:
         if not call.site or call.site not in self._origins:
-            self._origins[call.site] = describe_origin(self.member.process, call)
+            self._origins[call.site] = say.origin(self.member.process, call)
         return self._origins[call.site]
 
 
@@ -95,19 +90,28 @@ class Alignment:
         unseen = [rank for rank in self.group.ranks if rank not in self.group.members]
         cut = self._first > 1 or self._last < self._reached
         notes = [
-            cut and f"This holds #{self._first} to #{self._last} of {self._reached:,}.",
-            self._left_out and f"Too many rows: {name_ranks(self._left_out)} left out.",
-            unseen and f"Nothing is on record for {name_ranks(unseen)}.",
-            not self.group.group.aligned and "Tracing began late, so positions may be offset.",
+            _(
+                "This holds #{first} to #{last} of {count:,}.",
+                first=self._first,
+                last=self._last,
+                count=self._reached,
+            )
+            if cut
+            else "",
+            _("Too many rows: {ranks} left out.", ranks=self._left_out) if self._left_out else "",
+            _("Nothing is on record for {ranks}.", ranks=unseen) if unseen else "",
+            ""
+            if self.group.group.aligned
+            else _("Tracing began late, so positions may be offset."),
         ]
         return {
-            "name": describe_group(self.group),
+            "name": say.group(self.group),
             "first": self._first,
             "anchor": self._anchor,
             "divergence": None if self._healthy else next(parted, None),
             "rows": [{"who": name_ranks(row.ranks, 3), "role": row.role} for row in rows],
             "columns": columns,
-            "note": " ".join(str(note) for note in notes if note),
+            "note": sentences(*notes),
         }
 
     def _column(self, rows: list[_Row], seq: int) -> list[dict[str, Any]]:
@@ -115,7 +119,7 @@ class Alignment:
         return [self._cell(row, seq, any(row is other for other in odd)) for row in rows]
 
     def _odd_ones(self, rows: list[_Row], seq: int) -> list[_Row]:
-        """Those that differ from the largest camp; all, if no camp is the largest."""
+        """Those that differ from the largest side; all, if no side is the largest."""
         if not self.group.group.aligned:
             return []
         if seq == self._mismatch_at:
@@ -124,20 +128,20 @@ class Alignment:
             if blamed := [row for row in rows if row.role in roles]:
                 return blamed
         speakers: list[Call] = []
-        camps = []
+        sides = []
         for row in rows:
             call = row.calls[seq][0]
             alike = (n for n, other in enumerate(speakers) if not differences(other, call))
-            camps.append(next(alike, len(speakers)))
-            speakers += [call] * (camps[-1] == len(speakers))
+            sides.append(next(alike, len(speakers)))
+            speakers += [call] * (sides[-1] == len(speakers))
         sizes: Counter[int] = Counter()
-        for row, camp in zip(rows, camps, strict=True):
-            sizes[camp] += len(row.ranks)
+        for row, side in zip(rows, sides, strict=True):
+            sizes[side] += len(row.ranks)
         if len(sizes) < 2:
             return []
-        (largest, size), (_, next_size) = sizes.most_common(2)
+        (largest, size), (_next, next_size) = sizes.most_common(2)
         return [
-            r for r, camp in zip(rows, camps, strict=True) if camp != largest or size == next_size
+            r for r, side in zip(rows, sides, strict=True) if side != largest or size == next_size
         ]
 
     def _cell(self, row: _Row, seq: int, differs: bool) -> dict[str, Any]:
@@ -145,11 +149,11 @@ class Alignment:
         if seq not in row.calls:
             return _cell_without_call(member, seq, self.group.group.aligned)
         call, status = row.calls[seq]
-        what = "collective" if call.op == Op.UNKNOWN else str(call.op)
-        details = [describe_options(self.group, call), member.process.label(call.label)]
+        what = _("collective") if call.op == Op.UNKNOWN else str(call.op)
+        details = [say.options(self.group, call), member.process.label(call.label)]
         return {
             "state": "differs" if differs else str(status),
-            "lines": [what, describe_data(call), ", ".join(filter(None, details))],
+            "lines": [what, say.data(call), ", ".join(filter(None, details))],
             "origin": row.origin(call),
         }
 
@@ -179,11 +183,11 @@ def _first_trouble(group: GroupState) -> int:
 
 def _cell_without_call(member: Member, seq: int, aligned: bool) -> dict[str, Any]:
     if seq <= member.finished:
-        return {"state": "stated", "lines": ["finished"]}
+        return {"state": "stated", "lines": [_("finished")]}
     if seq <= member.issued:
-        return {"state": "stated", "lines": ["issued"]}
+        return {"state": "stated", "lines": [_("issued")]}
     if seq > member.issued + 1:
         return {"state": "blank", "lines": []}
     if member.exact and aligned:
-        return {"state": "absent", "lines": ["not issued"]}
-    return {"state": "unknown", "lines": ["not on record"]}
+        return {"state": "absent", "lines": [_("not issued")]}
+    return {"state": "unknown", "lines": [_("not on record")]}

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from pytracer.analysis.analyze import Diagnosis
-from pytracer.analysis.bandwidth import Bandwidth, Rate
-from pytracer.analysis.clocks import Clock, estimate_clocks, offsets_by_rank
-from pytracer.analysis.describe import describe_group
-from pytracer.analysis.state import GroupState, RankState
-from pytracer.progress_bars import counted
-from pytracer.ranges import name_ranks
+from pytracer.analysis import wording as say
+from pytracer.analysis.model import Diagnosis
+from pytracer.analysis.model.state import GroupState, RankState
+from pytracer.analysis.model.timing.bandwidth import Bandwidth, Rate
+from pytracer.analysis.model.timing.clocks import Clock, estimate_clocks, offsets_by_rank
+from pytracer.common.message import name_ranks
+from pytracer.common.progress_bars import counted
 from pytracer.report.activity import Activity, Status, activity_of, origin_of, stalls_of
 from pytracer.report.page.alignment import MOST_GROUPS, Alignment, choose_groups
 from pytracer.report.page.fault import fault_row
@@ -53,7 +53,7 @@ def gather(diagnosis: Diagnosis) -> Content:
 class _Gatherer:
     def __init__(self, diagnosis: Diagnosis):
         self._job, self._report = job, report = diagnosis.job, diagnosis.report
-        self.clocks = estimate_clocks(job.trace.ranks, job.pace)
+        self.clocks = estimate_clocks(job.trace.ranks, job.samples)
         self.bandwidth = Bandwidth()
         self.seen = Sightings(job)
         self._offsets = offsets_by_rank(self.clocks, self.seen.states)
@@ -82,7 +82,7 @@ class _Gatherer:
         activity = activity_of(state, calls)
         for group in self._alignments.keys() & groups.values():
             self._alignments[group].add(group.members[state.rank], activity)
-        if process.header.origin == "trace":
+        if process.sees.life:
             self.bandwidth.add(calls, groups, self._offsets[state.rank])
         if self._origin_ns is not None:
             self._add_timeline(state, activity, groups, self._origin_ns + self._offsets[state.rank])
@@ -118,7 +118,7 @@ class _Gatherer:
         return share + extra
 
     def to_json(self) -> dict[str, Any]:
-        traced = all(state.process.header.origin == "trace" for state in self.seen.states.values())
+        traced = all(state.process.sees.life for state in self.seen.states.values())
         unseen = [rank for rank in self._job.unseen_ranks if rank not in self.seen.states]
         return {
             "kind": self._report.verdict.kind.value,
@@ -127,7 +127,13 @@ class _Gatherer:
             "ranks": self._ranks,
             **self._lanes.to_json(),
             **self._stacks.to_json(),
-            "groups": [describe_group(group) for group in self._job.groups],
+            "groups": [say.group(group) for group in self._job.groups],
+            "briefGroups": [
+                ""
+                if group.group.is_default and not group.group.cpu_side
+                else say.group(group, briefly=True)
+                for group in self._job.groups
+            ],
             "members": [list(group.members) for group in self._job.groups],
             "unseen": name_ranks(unseen) if unseen else "",
             "usedOps": sorted(self._ops),

@@ -11,11 +11,14 @@ from pathlib import Path
 from string import Template
 
 import pytracer
-from pytracer.analysis.analyze import Diagnosis
 from pytracer.analysis.finding import Kind
+from pytracer.analysis.model import Diagnosis
+from pytracer.common.language import LOCALES, language
+from pytracer.common.message import _
 from pytracer.report.output import output_file
 from pytracer.report.page import markup
 from pytracer.report.page.content import gather
+from pytracer.report.page.labels import translations_for, worded_markup
 from pytracer.report.text import headline
 
 # They share one scope, in this order.
@@ -49,17 +52,19 @@ def render_page(diagnosis: Diagnosis) -> str:
     # What a healthy job's reader came for belongs beside the verdict.
     leading = [f for f in report.findings if f.kind is Kind.STRAGGLER and report.exit_code == 0]
     others = markup.findings_html([f for f in report.findings if f not in leading])
-    return Template(_asset("page.html")).substitute(
+    data = {**content.data, "words": translations_for(script)}
+    heading = markup.escape(_("Other findings"))
+    return Template(worded_markup(_asset("page.html"))).substitute(
+        language=LOCALES.get(language(), "en").replace("_", "-"),
         title=markup.escape(headline(report.verdict)),
         script_hashes=" ".join(map(_hash, (plotly, script))),
         style=_asset("style.css"),
         verdict=markup.verdict_html(report.verdict) + markup.findings_html(leading),
-        findings=others and f'<section id="findings"><h2>Other findings</h2>{others}</section>',
+        findings=others and f'<section id="findings"><h2>{heading}</h2>{others}</section>',
         bandwidth=markup.bandwidth_html(content.rates),
         clocks=markup.clocks_html(content.clocks),
-        sources=markup.sources_html(diagnosis.job.trace, content.ranks_seen),
-        version=pytracer.__version__,
-        data=json.dumps(content.data, separators=(",", ":")).replace("<", "\\u003c"),
+        sources=markup.sources_html(diagnosis.job.trace, content.ranks_seen, pytracer.__version__),
+        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
         plotly=plotly,
         script=script,
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from pytracer.analysis.finding import Finding, Kind
-from pytracer.analysis.state import GroupState, MessageClash, RankState
+from pytracer.analysis.model.state import GroupState, MessageClash, RankState
 from pytracer.report.activity import Activity, Status
 from pytracer.trace.calls import Column
 from pytracer.trace.vocabulary import Flag, Op

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
-from pytracer.analysis.describe import own_frames, package_of, place, plural
-from pytracer.ranges import name_ranks
+from pytracer.analysis import wording as say
+from pytracer.analysis.model.frames import own_frames, package_of
+from pytracer.common.message import N_, _, _n, name_ranks
 from pytracer.report.page.roles import Roles
 from pytracer.report.page.stacks import without_tracer
 from pytracer.report.sightings import Sighting
@@ -52,14 +53,15 @@ def _steps(stack: tuple[Frame, ...]) -> list[Step]:
     for is_own, grouped in groupby(frames, own.__contains__):
         run = tuple(grouped)
         if is_own or len(run) == 1:
-            steps += [(place(frame), is_own, (frame,)) for frame in run]
+            steps += [(say.place(frame), is_own, (frame,)) for frame in run]
         else:
-            text = f"{place(run[-1])} ({package_of(run[-1])}, {plural(len(run), 'frame')})"
-            steps.append((text, False, run))
+            count, name = len(run), package_of(run[-1])
+            below = _n("({name}, {count} frame)", "({name}, {count} frames)", count, name=name)
+            steps.append((f"{say.place(run[-1])} {below}", False, run))
     if len(steps) > _DEEPEST:
         middle = slice(_DEEPEST // 2, 1 - _DEEPEST // 2)
         hidden = tuple(frame for step in steps[middle] for frame in step[2])
-        steps[middle] = [(plural(len(hidden), "more frame"), False, hidden)]
+        steps[middle] = [(_("{count:,} more frames", count=len(hidden)), False, hidden)]
     return steps
 
 
@@ -72,8 +74,8 @@ def _to_json(step: Step, node: _Node, roles: Roles) -> dict[str, Any]:
         return not any(named(child[1])), all(p.rank is None for p in processes), -len(processes)
 
     children = sorted(node.children.items(), key=precedence)
-    if rest := [p for _, child in children[_MOST_BRANCHES:] for p in child.processes]:
-        others = f"{len(children) - _MOST_BRANCHES} other places, left out"
+    if rest := [p for _step, child in children[_MOST_BRANCHES:] for p in child.processes]:
+        others = _("{count} other places, left out", count=len(children) - _MOST_BRANCHES)
         children[_MOST_BRANCHES:] = [((others, False, ()), _Node(rest))]
     return {
         "text": step[0],
@@ -90,5 +92,6 @@ def _name(processes: list[Sighting]) -> str:
     ranks = [process.rank for process in processes if process.rank is not None]
     others = [process.name for process in processes if process.rank is None]
     if len(others) > 1:
-        others = [f"{len(others):,} {'other ' if ranks else ''}processes"]
-    return " and ".join([name_ranks(ranks, 4), *others] if ranks else others)
+        many = N_("{count:,} other processes") if ranks else N_("{count:,} processes")
+        others = [_(many, count=len(others))]
+    return _(" and ").join([name_ranks(ranks, 4), *others] if ranks else others)

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pytracer.analysis.describe import describe_ending, describe_group, first_line
-from pytracer.analysis.state import RankState, Wait
+from pytracer.analysis import wording as say
+from pytracer.analysis.model.state import RankState, Wait
+from pytracer.common.message import N_, _
 from pytracer.report.activity import Activity, Stretch
 from pytracer.report.page.roles import ROLES, Roles
 from pytracer.trace.vocabulary import Op
@@ -24,7 +25,7 @@ class _Likeness(NamedTuple):
     waits_in: str
     state: tuple[str, str]
     history: int
-    waits_where: str
+    in_full: str
 
 
 class Lanes:
@@ -44,7 +45,7 @@ class Lanes:
             str(wait.call.op) if wait else "",
             (_last_state(state, wait, stall), stall),
             hash((marks.tobytes(), calls["group"].tobytes(), activity.status.tobytes())),
-            _where(wait) if wait else "",
+            _last_state(state, wait, stall, in_full=True),
         )
         self._ranks[key].append(state.rank)
         return len(self._ranks[key]) == 1
@@ -63,36 +64,40 @@ class Lanes:
     def _lane(self, keys: list[_Likeness]) -> dict[str, Any]:
         ranks = sorted(rank for key in keys for rank in self._ranks[key])
         wordings = (
-            {key.state[0] + key.waits_where for key in keys},
+            {key.in_full for key in keys},
             {key.state[0] for key in keys},
-            {key.waits_in and f"in {key.waits_in}" for key in keys},
+            {key.waits_in and _("in {call}", call=key.waits_in) for key in keys},
         )
         return {
             "ranks": ranks,
             "role": keys[0].role[0],
-            "state": next((own.pop() for own in wordings if len(own) == 1), "in various states"),
+            "state": next((own.pop() for own in wordings if len(own) == 1), _("in various states")),
         }
 
 
-def _where(wait: Wait) -> str:
+def _call(wait: Wait, in_full: bool) -> str:
     call, group = wait.call, wait.group
     if call.op.is_point_to_point:
-        peer = group.rank_at(call.peer)
-        return "" if peer is None else f" {'to' if call.op == Op.SEND else 'from'} rank {peer}"
-    named = describe_group(group).partition(" (")[0]
-    return "" if group.group.description == "default_pg" else f" of {named}"
+        if not in_full or (rank := group.rank_at(call.peer)) is None:
+            return str(call.op)
+        return _(
+            N_("send to {peer}") if call.op == Op.SEND else N_("recv from {peer}"), peer=[rank]
+        )
+    op = _("collective") if call.op == Op.UNKNOWN else call.op
+    if group.group.is_default or not in_full:
+        return f"{op} #{call.seq}"
+    return _("{op} #{seq} of {group}", op=op, seq=call.seq, group=say.group(group, briefly=True))
 
 
-def _last_state(state: RankState, wait: Wait | None, stall: str) -> str:
+def _last_state(state: RankState, wait: Wait | None, stall: str, in_full: bool = False) -> str:
     ending = state.process.ending
     if wait:
-        op = "collective" if wait.call.op == Op.UNKNOWN else wait.call.op
-        position = "" if wait.call.op.is_point_to_point else f" #{wait.call.seq}"
-        return f"{'failed' if wait.failure else 'waits'} in {op}{position}"
+        template = N_("failed in {call}") if wait.failure else N_("waits in {call}")
+        return _(template, call=_call(wait, in_full))
     if state.in_setup and state.phase:
-        return f"in {state.phase.data.get('name')}"
+        return _("in {call}", call=state.phase.name)
     if stall and (ending is None or ending.how in ("signal", "vanished")):
         return stall
     if ending and ending.how in ("signal", "vanished") and state.is_long(state.idle_ns):
-        return "went silent, and was ended later"
-    return first_line(describe_ending(ending), 60) if ending else ""
+        return _("went silent, and was ended later")
+    return say.first_line(say.ending(ending), 60) if ending else ""

@@ -5,18 +5,23 @@ from __future__ import annotations
 import html
 from collections.abc import Iterable, Sequence
 
-from pytracer.analysis.bandwidth import Rate
-from pytracer.analysis.clocks import Clock, Offset
-from pytracer.analysis.describe import plural
 from pytracer.analysis.finding import Finding, Kind
-from pytracer.ranges import name_ranks
+from pytracer.analysis.model.timing.bandwidth import Rate
+from pytracer.analysis.model.timing.clocks import Clock, Offset
+from pytracer.common.message import N_, _, _n, name_ranks, sentences
 from pytracer.report.printable import printable
-from pytracer.report.text import headline
+from pytracer.report.text import confidence_of, headline
 from pytracer.trace.trace import Trace
 
 _OPEN_EVIDENCE = 6
 _MOST_FINDINGS = 50
 _MOST_ROWS = 16
+_SOURCES = {
+    "trace": N_("traces"),
+    "snapshot": N_("snapshots"),
+    "dump": N_("dumps"),
+    "log": N_("logs"),
+}
 
 
 def escape(text: str) -> str:
@@ -25,7 +30,7 @@ def escape(text: str) -> str:
 
 def verdict_html(verdict: Finding) -> str:
     tone = {Kind.HEALTHY: "good", Kind.INCONCLUSIVE: "unsure"}.get(verdict.kind, "bad")
-    confidence = "" if verdict.kind is Kind.INCONCLUSIVE else _tag("small", verdict.confidence)
+    confidence = confidence_of(verdict) and _tag("small", confidence_of(verdict))
     return (
         f'<header id="verdict" class="{tone}"><h1>{escape(headline(verdict))} {confidence}</h1>'
         f"{_tag('p', verdict.summary, 'summary')}{_body(verdict)}</header>"
@@ -40,8 +45,11 @@ def findings_html(findings: Sequence[Finding]) -> str:
         for finding in findings[:_MOST_FINDINGS]
     ]
     if len(findings) > _MOST_FINDINGS:
-        more = plural(len(findings) - _MOST_FINDINGS, "more finding")
-        items.append(_tag("p", f"{more}: see pytracer analyze --json.", "note"))
+        more = _(
+            "{count:,} more findings: see pytracer analyze --json.",
+            count=len(findings) - _MOST_FINDINGS,
+        )
+        items.append(_tag("p", more, "note"))
     return f'<div class="findings">{"".join(items)}</div>' if items else ""
 
 
@@ -52,7 +60,7 @@ def bandwidth_html(rates: list[Rate]) -> str:
     rows = [
         (
             str(rate.op),
-            " to ".join(dict.fromkeys(map(_size, (rate.smallest_bytes, rate.largest_bytes)))),
+            _(" to ").join(dict.fromkeys(map(_size, (rate.smallest_bytes, rate.largest_bytes)))),
             f"{rate.members:,}",
             f"{rate.calls:,}",
             _time(rate.transfer_ns),
@@ -61,9 +69,17 @@ def bandwidth_html(rates: list[Rate]) -> str:
         )
         for rate in shown
     ]
-    note = "Medians, without the wait for the last rank. Sends and receives are not counted."
-    heads = ("op", "size", "ranks", "calls", "time", "bandwidth", "bus bandwidth")
-    return _section("bandwidth", "Bandwidth", _long_table(rows, heads), note)
+    note = _("Medians, without the wait for the last rank. Sends and receives are not counted.")
+    heads = (
+        _("op"),
+        _("size"),
+        _("ranks"),
+        _("calls"),
+        _("time"),
+        _("bandwidth"),
+        _("bus bandwidth"),
+    )
+    return _section("bandwidth", _("Bandwidth"), _long_table(rows, heads), note)
 
 
 def _by_op(rate: Rate) -> tuple[int, int, int]:
@@ -75,43 +91,56 @@ def clocks_html(clocks: list[Clock]) -> str:
         return ""
     ordered = sorted(clocks, key=lambda c: -abs(c.offset.ahead_ns) if c.offset else -(1 << 63))
     rows = [(clock.host, name_ranks(clock.ranks, 3), *_offset(clock)) for clock in ordered]
-    note = "Estimated from the collectives, and taken out of the timeline."
-    heads = ("host", "ranks", "ahead by", "uncertainty")
+    note = _("Estimated from the collectives, and taken out of the timeline.")
+    heads = _("host"), _("ranks"), _("ahead by"), _("uncertainty")
     doubts = [o.uncertainty_ns for c in clocks if (o := c.offset) and o.agrees_with(Offset(0, 0))]
     if len(doubts) == len(clocks):
-        agree = f"The {len(clocks):,} clocks agree, as far as can be told (± {_time(max(doubts))})."
+        agree = _(
+            "The {count:,} clocks agree, as far as can be told (± {time}).",
+            count=len(clocks),
+            time=_time(max(doubts)),
+        )
         table = _folded(agree, _table(rows, heads))
     else:
         table = _long_table(rows, heads)
-    return _section("clocks", "Clock offsets", table, note)
+    return _section("clocks", _("Clock offsets"), table, note)
 
 
-def sources_html(trace: Trace, ranks_seen: int) -> str:
+def sources_html(trace: Trace, ranks_seen: int, version: str) -> str:
     origins = sorted({process.header.origin for process in trace.processes})
-    ranks = f"{ranks_seen:,}" + (f" of {trace.world_size:,}" if trace.world_size else "")
-    lines = [
-        f"Ranks on record: {ranks}. Read from: {', '.join(f'{o}s' for o in origins)}.",
-        trace.name and f"Run: {trace.name}.",
-        trace.others and f"Other runs among the inputs: {', '.join(trace.others[:20])}.",
-    ]
-    return escape(" ".join(str(line) for line in lines if line))
+    seen = f"{ranks_seen:,}"
+    if trace.world_size:
+        seen = _("{count:,} of {world:,}", count=ranks_seen, world=trace.world_size)
+    sources = _(", ").join(_(_SOURCES[origin]) for origin in origins)
+    others = ", ".join(trace.others[:20])
+    text = sentences(
+        _("Ranks on record: {count}. Read from: {sources}.", count=seen, sources=sources),
+        trace.name and _("Run: {name}.", name=trace.name),
+        others and _("Other runs among the inputs: {names}.", names=others),
+        _("Made by pytracer {version}.", version=version),
+    )
+    return escape(text)
 
 
 def _body(finding: Finding) -> str:
     evidence = [_tag("li", line) for line in finding.evidence]
     facts = _table(finding.table) + f"<ul>{''.join(evidence[:_OPEN_EVIDENCE])}</ul>"
     if rest := evidence[_OPEN_EVIDENCE:]:
-        facts += _folded(plural(len(rest), "more line"), f"<ul>{''.join(rest)}</ul>")
+        facts += _folded(
+            _n("{count:,} more line", "{count:,} more lines", len(rest)),
+            f"<ul>{''.join(rest)}</ul>",
+        )
     advice = "".join(_tag("li", step) for step in finding.next_steps)
-    advice = advice and f'<div class="advice"><b>Try</b><ul>{advice}</ul></div>'
+    title = _tag("b", _("Try"))
+    advice = advice and f'<div class="advice">{title}<ul>{advice}</ul></div>'
     return f'<div class="body"><div class="facts">{facts}</div>{advice}</div>'
 
 
 def _offset(clock: Clock) -> tuple[str, str]:
     if clock.offset is None:
-        return "unknown", "not corrected"
+        return _("unknown"), _("not corrected")
     if not clock.offset.uncertainty_ns:
-        return "0", "the reference"
+        return "0", _("the reference")
     sign = "-" if clock.offset.ahead_ns < 0 else "+"
     return sign + _time(abs(clock.offset.ahead_ns)), f"± {_time(clock.offset.uncertainty_ns)}"
 
@@ -126,7 +155,8 @@ def _folded(summary: str, content: str) -> str:
 
 def _long_table(rows: Sequence[Sequence[str]], heads: Sequence[str]) -> str:
     rest = rows[_MOST_ROWS:]
-    more = _folded(plural(len(rest), "more row"), _table(rest, heads)) if rest else ""
+    title = _n("{count:,} more row", "{count:,} more rows", len(rest))
+    more = _folded(title, _table(rest, heads)) if rest else ""
     return _table(rows[:_MOST_ROWS], heads) + more
 
 

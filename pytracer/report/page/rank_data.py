@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from pytracer.analysis.describe import describe_ending, short_list
-from pytracer.analysis.state import RankState
+from pytracer.analysis import wording as say
+from pytracer.analysis.model.state import RankState
 from pytracer.report.activity import Activity, Stretch, phases_of, spans_of, steps_of
 from pytracer.report.page.stacks import StackTable
 from pytracer.trace.calls import Calls, Column
@@ -51,7 +51,7 @@ class RankData:
             "steps": self._around(steps_of(self.activity, self.state.left_cleanly), rows),
             "spans": self._around(spans_of(process, self.activity), rows),
             "stalls": self._stretches(self.stalls),
-            "ending": ending and [describe_ending(ending), self._time(ending.time_ns)],
+            "ending": ending and [say.ending(ending), self._time(ending.time_ns)],
             "endingStack": self.stacks.add(ending.stack if ending else ()),
             "until": self._time(self.state.until_ns),
         }
@@ -118,12 +118,12 @@ def _notes(process: Process, calls: Calls) -> dict[int, list[str]]:
     noted = calls["error"] != 0
     if calls.splits is not None:
         noted |= calls.splits.ends > calls.splits.starts
-    if process.header.origin == "log":
+    if not process.sees.process:
         noted[:] = True
     notes = {}
     for row in np.flatnonzero(noted)[-_MOST_TEXTS:].tolist():
         call = calls.row(row)
         error = process.error_text(call.call)[:500] or f"error {call.error}" if call.error else ""
-        splits = f"splits {short_list(call.splits, 16)}" if call.splits else ""
+        splits = f"splits {say.short_list(call.splits, 16)}" if call.splits else ""
         notes[row] = list(filter(None, [error, splits, process.quote(call.call)]))
     return notes

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 
-from pytracer.analysis.finding import Kind, Report
+from pytracer.analysis.finding import Kind, Ranked
 
 ROLES = ("culprit", "suspect", "straggler", "")  # in the order that they are drawn
 _MOST_APART = 8
 
 
 class Roles:
-    def __init__(self, report: Report):
+    def __init__(self, report: Ranked):
         stragglers = (r for f in report.findings if f.kind is Kind.STRAGGLER for r in f.culprits)
         self._roles = {
             **dict.fromkeys(stragglers, "straggler"),

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from pytracer.analysis.describe import describe_ending
-from pytracer.analysis.finding import Report
-from pytracer.ranges import name_ranks
+from pytracer.analysis import wording as say
+from pytracer.analysis.finding import Ranked
+from pytracer.common.message import _, name_ranks
 from pytracer.report.page.roles import Roles
 from pytracer.report.sightings import Sightings
 
 _MOST_WAITS = 12
 
 
-def wait_picture(seen: Sightings, report: Report, roles: Roles) -> dict[str, Any] | None:
+def wait_picture(seen: Sightings, report: Ranked, roles: Roles) -> dict[str, Any] | None:
     edges = report.verdict.waits or next((f.waits for f in report.findings if f.waits), ())
     shown = edges[:_MOST_WAITS]
     if not any(edge.awaited for edge in shown):
@@ -25,18 +25,19 @@ def wait_picture(seen: Sightings, report: Report, roles: Roles) -> dict[str, Any
         return filter(None, (ranks & culprits, ranks - culprits))
 
     sources = [(ranks, edge) for edge in shown for ranks in apart(set(edge.waiters))]
-    boxes = [(ranks, f"in {edge.what}") for ranks, edge in sources]
+    boxes: list[tuple[set[int], str]]
+    boxes = [(ranks, _("in {call}", call=edge.what)) for ranks, edge in sources]
     waiting = {rank for edge in edges for rank in edge.waiters}
     for edge in shown:
-        rest = set(edge.awaited).difference(*(ranks for ranks, _ in boxes))
+        rest = set(edge.awaited).difference(*(ranks for ranks, _text in boxes))
         boxes += [(ranks, _fate(seen, ranks)) for ranks in apart(rest - waiting)]
-        boxes += [(ranks, "in further waits") for ranks in apart(rest & waiting)]
+        boxes += [(ranks, _("in further waits")) for ranks in apart(rest & waiting)]
     return {
         "boxes": [_box(ranks, text, roles) for ranks, text in boxes],
         "arrows": [
             [source, target]
-            for source, (_, edge) in enumerate(sources)
-            for target, (ranks, _) in enumerate(boxes)
+            for source, (_ranks, edge) in enumerate(sources)
+            for target, (ranks, _text) in enumerate(boxes)
             if target != source and not ranks.isdisjoint(edge.awaited)
         ],
         "leftOut": len(edges) - len(shown),
@@ -50,11 +51,11 @@ def _box(ranks: set[int], text: str, roles: Roles) -> dict[str, str]:
 
 def _fate(seen: Sightings, ranks: set[int]) -> str:
     if ranks.isdisjoint(seen.states):
-        return "not on record"
+        return _("not on record")
     fates = set()
     for rank in ranks & seen.states.keys():
         ending = seen.states[rank].process.ending
         # A kill is usually the clean-up after the hang, and says nothing of the wait.
-        left = describe_ending(ending) if ending and ending.how in ("exit", "exception") else ""
+        left = say.ending(ending) if ending and ending.how in ("exit", "exception") else ""
         fates.add(seen.last_doing(rank) or left)
-    return (fates.pop() if len(fates) == 1 else "") or "did not come"
+    return (fates.pop() if len(fates) == 1 else "") or _("did not come")

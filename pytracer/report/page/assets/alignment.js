@@ -30,13 +30,13 @@ class AlignmentView {
       shapes.push({ type: "rect", x0: divergence - 0.5, x1: divergence + 0.5, y0: 1, y1: height - 1, line });
       const font = { color: colour("bad") };
       const hasGaps = columns.slice(0, divergence - first).some((cells) => cells.some(({ state }) => state === "stated"));
-      const text = `<b>${hasGaps ? "first known" : "first"} divergence</b>`;
+      const text = `<b>${hasGaps ? _("first known divergence") : _("first divergence")}</b>`;
       annotations.push({ x: divergence, y: height - 12, text, font, showarrow: false });
     }
     const labels = rows.map((row, index) => rowLabel(this.chart, row, index * CELL_HEIGHT, CELL_HEIGHT));
     find("#alignment .labels").replaceChildren(...labels);
-    const others = DATA.groupsLeftOut ? ` Left out: ${plural(DATA.groupsLeftOut, "other group")}.` : "";
-    find("#alignment .note").textContent = `${alignment.note} Ranks that did the same share a row.${others}`;
+    const others = DATA.groupsLeftOut && _n("Left out: {count} other group.", "Left out: {count} other groups.", DATA.groupsLeftOut);
+    find("#alignment .note").textContent = [alignment.note, _("Ranks that did the same share a row."), others].filter(Boolean).join(" ");
     this.chart.axis.tickvals = columns.map((_, column) => first + column);
     const across = Math.max(Math.floor(this.chart.width / CELL_WIDTH), 2);
     const last = Math.min((divergence ?? alignment.anchor) + 1, first + columns.length - 1);
@@ -48,7 +48,7 @@ class AlignmentView {
 function cellBox(cell, { who, role }, row, seq) {
   // A rank that is absent only because it waits elsewhere is not at fault.
   const absent = role === "culprit" ? "fault" : "panel";
-  const outcome = { unfinished: "unfinished", failed: "failed", differs: "differs" }[cell.state];
+  const outcome = { unfinished: _("unfinished"), failed: _("failed"), differs: _("differs") }[cell.state];
   const [what, ...rest] = cell.lines;
   return {
     from: seq - 0.48,
@@ -57,6 +57,6 @@ function cellBox(cell, { who, role }, row, seq) {
     height: CELL_HEIGHT - 8,
     style: { ...CELL_STYLES, differs: "fault", absent }[cell.state],
     lines: [outcome ? `${what}: ${outcome}` : what, ...rest],
-    describe: () => [`${who} at #${seq}`, cell.lines.filter(Boolean).join(", "), outcome, cell.origin],
+    describe: () => [_("{who} at #{seq}", { who, seq }), cell.lines.filter(Boolean).join(", "), outcome, cell.origin],
   };
 }

@@ -103,7 +103,7 @@ function band(top, height, fill) {
 
 // The name beside a row of a chart.
 function rowLabel(chart, { who, role }, top, height, ...rest) {
-  const name = element("div", "", element("b", "", who), role && element("span", "badge", role));
+  const name = element("div", "", element("b", "", who), role && element("span", "badge", ROLES[role]));
   const label = element("div", role ? "label named" : "label", name, ...rest);
   Object.assign(label.style, { top: `${top + chart.marginTop}px`, height: `${height}px` });
   label.title = who;

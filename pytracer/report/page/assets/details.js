@@ -4,7 +4,7 @@ function showDetails(bar, timelines, others, onClose) {
   const [title, ...lines] = bar.describe();
   const stack = (bar.call ?? bar).stack;
   const parts = bar.call ? callDetails(bar.call, timelines, others) : lines.slice(0, 1).map((line) => element("div", "", line));
-  find("#details").replaceChildren(button("Close", onClose), element("h3", "", title), ...parts, stackList(stack));
+  find("#details").replaceChildren(button(_("Close"), onClose), element("h3", "", title), ...parts, stackList(stack));
   find("#details").hidden = false;
 }
 
@@ -30,18 +30,18 @@ function callDetails(clicked, timelines, others) {
     callData(call),
     call.dtype ? count(Math.max(call.count_in, call.count_out, 0) * DATA.dtypeBytes[call.dtype]) : "",
     callOptions(call),
-    call.from > first ? `${duration(call.from - first)} later` : "first",
+    call.from > first ? _("{time} later", { time: duration(call.from - first) }) : _("first"),
     callOutcome(call, timeline.until),
     DATA.stacks[call.stack].own.slice(-1).map(place).join(""),
   ];
-  const heads = ["rank", "host", "op", "data", "bytes", "options", "entered", "outcome", "from"];
+  const heads = ["rank", _("host"), _("op"), _("data"), _("bytes"), _("options"), _("entered"), _("outcome"), _("from")];
   const row = (tag, texts) => element("tr", "", ...texts.map((text) => element(tag, "", text)));
   return [
     element("table", "", row("th", heads), ...found.map((part) => row("td", cells(part)))),
-    others ? element("p", "note", `Not compared: ${plural(others, "other rank")}. Filter by rank to choose.`) : "",
-    lacking.length ? element("p", "note", `This page has no such call of ${nameRanks(lacking)}.`) : "",
+    others ? element("p", "note", _n("Not compared: {count} other rank. Filter by rank to choose.", "Not compared: {count} other ranks. Filter by rank to choose.", others)) : "",
+    lacking.length ? element("p", "note", _("This page has no such call of {ranks}.", { ranks: nameRanks(lacking) })) : "",
     ...clicked.notes.map((note) => element("div", "stack", note)),
-    clicked.stack ? element("p", "note", `The stack on rank ${clicked.rank}, outermost first:`) : "",
+    clicked.stack ? element("p", "note", _("The stack on rank {rank}, outermost first:", clicked)) : "",
   ];
 }
 

@@ -8,7 +8,8 @@ class FlameView {
 
   start() {
     const { launchersLeftOut } = DATA.flame;
-    if (launchersLeftOut) find("#flame .note span").textContent = `Left out: ${plural(launchersLeftOut, "launcher")}.`;
+    const leftOut = _n("Left out: {count} launcher.", "Left out: {count} launchers.", launchersLeftOut);
+    if (launchersLeftOut) find("#flame .note span").textContent = leftOut;
     return this.draw();
   }
 
@@ -42,7 +43,7 @@ class FlameView {
 
 function flameBox(path, from, to) {
   const [node, parent] = [path.at(-1), path.at(-2)];
-  const who = parent?.count !== node.count && `${node.who}${node.culprit ? " (culprit)" : ""}`;
+  const who = parent?.count !== node.count && `${node.who}${node.culprit ? ` (${ROLES.culprit})` : ""}`;
   return {
     from,
     to,

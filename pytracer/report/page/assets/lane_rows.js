@@ -37,9 +37,9 @@ function nested(bars) {
 
 function stretchBar(timeline, { name, from, to, stack = 0 }, style) {
   const lasted = () =>
-    to === Infinity ? `until the evidence ends, ${duration(Math.max(timeline.until - from, 0))} later` : duration(to - from);
+    to === Infinity ? _("until the evidence ends, {time} later", { time: duration(Math.max(timeline.until - from, 0)) }) : duration(to - from);
   const describe = () => [name, `rank ${timeline.rank}, ${lasted()}`, ownPlaces(stack)];
-  const briefer = () => (/^step \d+$/.test(name) ? [name.slice(5)] : []);
+  const briefer = () => (style === "step" ? (name.match(/\d+/) ?? []) : []);
   return { from, to, style, stack, text: () => name, briefer, describe };
 }
 
@@ -47,7 +47,7 @@ function callBar(timeline, call, blamed) {
   const usual = { unfinished: "waiting", failed: "failed" }[call.status] ?? (call.isMessage ? "message" : "call");
   const marked = blamed && call.atFault && DATA.kind !== "rank_died";
   const outcome = () => callOutcome(call, timeline.until);
-  const group = () => DATA.groups[call.group] !== "the default group" && DATA.groups[call.group];
+  const group = () => DATA.briefGroups[call.group] && DATA.groups[call.group];
   const parts = () => [callTitle(call), group(), callData(call), callOptions(call), isTroubled(call) && outcome()];
   return {
     from: call.from,
@@ -56,10 +56,10 @@ function callBar(timeline, call, blamed) {
     call,
     mustRead: call.atFault,
     text: () => parts().filter(Boolean).join(" · "),
-    briefer: () => briefWordings(call, group()),
+    briefer: () => briefWordings(call, DATA.briefGroups[call.group]),
     describe: () => [
-      `${callTitle(call)} of ${DATA.groups[call.group] ?? "no known group"}`,
-      `rank ${call.rank}${call.step ? `, step ${call.step}` : ""}, ${outcome()}`,
+      _("{call} of {group}", { call: callTitle(call), group: DATA.groups[call.group] ?? _("no known group") }),
+      [`rank ${call.rank}`, call.step && _("step {step}", call), outcome()].filter(Boolean).join(_(", ")),
       [callData(call), callOptions(call)].filter(Boolean).join(", "),
       ownPlaces(call.stack),
     ],
@@ -68,15 +68,15 @@ function callBar(timeline, call, blamed) {
 
 // Each group has its own numbers, so a bare one means the default group's.
 function briefWordings(call, group) {
-  const title = group && !call.isMessage ? `${callTitle(call)} · ${group.split(" (")[0]}` : callTitle(call);
+  const title = group && !call.isMessage ? `${callTitle(call)} · ${group}` : callTitle(call);
   const briefest = group || call.isMessage || !call.seq ? call.name : `#${call.seq}`;
   return [[title, callData(call)].filter(Boolean).join(" · "), title, briefest];
 }
 
 function deviceBar(call) {
   const { from, to } = call.device;
-  const lasted = to === Infinity ? "unfinished" : duration(to - from);
-  const text = () => `on the device: ${lasted}`;
+  const lasted = to === Infinity ? _("unfinished") : duration(to - from);
+  const text = () => _("on the device: {time}", { time: lasted });
   return { from, to, style: "device", call, text, describe: () => [callTitle(call), text()] };
 }
 
@@ -87,9 +87,9 @@ function lateBars(calls, peers) {
     const other = others.get(identity(call));
     const from = Math.max(other?.from ?? Infinity, calls[index - 1]?.to ?? 0);
     if (call.from - from < LEAST_LATENESS || other.to < call.from) return [];
-    const text = () => `late by ${duration(call.from - from)}`;
-    const describe = () => [text(), `rank ${other.rank} was already in ${callTitle(call)}`, ownPlaces(call.stack)];
-    return [{ from, to: call.from, style: "fault", stack: call.stack, text, briefer: () => ["late"], describe }];
+    const text = () => _("late by {time}", { time: duration(call.from - from) });
+    const describe = () => [text(), _("rank {rank} was already in {call}", { rank: other.rank, call: callTitle(call) }), ownPlaces(call.stack)];
+    return [{ from, to: call.from, style: "fault", stack: call.stack, text, briefer: () => [_("late")], describe }];
   });
 }
 
@@ -105,7 +105,7 @@ function fateBars(timeline, isCulprit) {
   const absent = isCulprit && !died && DATA.kind !== "mismatch" && !calls.some(isTroubled);
   const stalls = [...timeline.stalls];
   if (absent && stalls.at(-1)?.to !== Infinity) {
-    stalls.push({ name: "no further call", from: lastActivity(timeline), to: Infinity });
+    stalls.push({ name: _("no further call"), from: lastActivity(timeline), to: Infinity });
   }
   const bars = stalls.map((stall) => {
     const last = stall.to === Infinity;
@@ -114,12 +114,12 @@ function fateBars(timeline, isCulprit) {
   });
   if (ending) {
     const bar = stretchBar(timeline, ending, died ? "fault" : "panel");
-    bars.push({ ...bar, mustRead: died, briefer: () => (died ? [] : ["ended"]), describe: () => describeEnding(timeline) });
+    bars.push({ ...bar, mustRead: died, briefer: () => (died ? [] : [_("ended")]), describe: () => describeEnding(timeline) });
   }
   return bars;
 }
 
-const describeEnding = ({ rank, ending }) => [`rank ${rank} ${ending.name}`, `at ${ending.from.toFixed(3)} s`, ownPlaces(ending.stack)];
+const describeEnding = ({ rank, ending }) => [`rank ${rank} ${ending.name}`, _("at {time} s", { time: ending.from.toFixed(3) }), ownPlaces(ending.stack)];
 
 // The user's frames above each call. Neighbouring calls from one frame share its bar.
 function frameRows(calls, paths) {
@@ -172,10 +172,10 @@ function visibleBoxes(row, [left, right], thinnest, isLit) {
     }
   }
   for (const box of boxes) {
-    const many = `${count(box.merged)} ${box.bar.call ? "calls" : "bars"}`;
+    const many = box.bar.call ? _n("{count} call", "{count} calls", box.merged) : _n("{count} bar", "{count} bars", box.merged);
     box.lines = [box.merged > 1 ? many : box.thin ? "" : box.bar.text()];
     if (box.merged === 1 && !box.thin) box.briefer = box.bar.briefer?.();
-    box.describe = box.merged > 1 ? () => [many, "Click to zoom in."] : box.bar.describe;
+    box.describe = box.merged > 1 ? () => [many, _("Click to zoom in.")] : box.bar.describe;
   }
   return boxes;
 }

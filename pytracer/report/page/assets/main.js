@@ -1,17 +1,17 @@
 // Shows the views that the data allows, and says why the others are missing.
 
 const VIEWS = [
-  ["timeline", Timeline, DATA.lanes.length, "no timeline, since it holds no ranks' times"],
+  ["timeline", Timeline, DATA.lanes.length, _("no timeline, since it holds no ranks' times")],
   ["waits", WaitsView, DATA.waits],
-  ["flame", FlameView, DATA.flame, DATA.kind !== "healthy" && "no flame graph, since it holds no stall stacks"],
-  ["alignment", AlignmentView, DATA.alignments.length, "no alignment, since it holds no collectives"],
+  ["flame", FlameView, DATA.flame, DATA.kind !== "healthy" && _("no flame graph, since it holds no stall stacks")],
+  ["alignment", AlignmentView, DATA.alignments.length, _("no alignment, since it holds no collectives")],
 ];
 
 async function main() {
   const root = document.documentElement;
   root.dataset.theme = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
   const missing = VIEWS.filter(([, , data, why]) => !data && why).map(([, , , why]) => why);
-  if (missing.length) find("#missing-views").textContent = `This input gives ${missing.join("; ")}.`;
+  if (missing.length) find("#missing-views").textContent = _("This input gives {gaps}.", { gaps: missing.join(_("; ")) });
   const present = VIEWS.filter(([, , data]) => data);
   for (const [id] of present) find(`#${id}`).hidden = false;
   const views = present.map(([, View]) => new View());

@@ -39,7 +39,7 @@ function unpackCalls(rank, packed) {
     call.from = call.began / 1e6;
     call.to = after(call.lasted);
     call.device = call.deviceBegan < 0 ? null : { from: after(call.deviceBegan), to: after(call.deviceEnded) };
-    call.name = DATA.names.op[call.op].replace("unknown", "collective");
+    call.name = DATA.names.op[call.op].replace("unknown", _("collective"));
     call.status = DATA.names.status[call.status];
     call.label = packed.labels[call.label];
     call.isMessage = call.name === "send" || call.name === "recv";
@@ -59,12 +59,13 @@ const isTroubled = (call) => !call.rejected && (call.status === "unfinished" || 
 
 function callTitle(call) {
   if (!call.isMessage) return call.seq ? `${call.name} #${call.seq}` : call.name;
-  return `${call.name} ${call.name === "send" ? "to" : "from"} ${call.peer < 0 ? "any rank" : `rank ${call.peer}`}`;
+  const peer = call.peer < 0 ? _("any rank") : `rank ${call.peer}`;
+  return call.name === "send" ? _("send to {peer}", { peer }) : _("recv from {peer}", { peer });
 }
 
 function callData(call) {
   const counts = [...new Set([call.count_in, call.count_out].filter((number) => number > 0))];
-  const dtype = call.dtype ? ` x ${DATA.names.dtype[call.dtype]}` : " elements";
+  const dtype = call.dtype ? ` x ${DATA.names.dtype[call.dtype]}` : ` ${_("elements")}`;
   return counts.length ? counts.map(count).join(" → ") + dtype : "";
 }
 
@@ -80,7 +81,10 @@ function callOptions(call) {
 
 function callOutcome(call, until) {
   // A dump does not say when it was taken.
-  if (call.status === "unfinished") return until > call.from ? `unfinished after ${duration(until - call.from)}` : "unfinished";
-  if (call.status === "queued") return "queued; its end is not on record";
-  return `${call.status === "failed" ? "failed after" : "took"} ${duration(call.to - call.from)}`;
+  if (call.status === "unfinished") {
+    return until > call.from ? _("unfinished after {time}", { time: duration(until - call.from) }) : _("unfinished");
+  }
+  if (call.status === "queued") return _("queued; its end is not on record");
+  const time = duration(call.to - call.from);
+  return call.status === "failed" ? _("failed after {time}", { time }) : _("took {time}", { time });
 }

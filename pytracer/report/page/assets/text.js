@@ -2,6 +2,14 @@
 
 const DATA = JSON.parse(document.getElementById("data").textContent);
 
+// The words of the page, in its language. labels.py finds them by these two names.
+const filled = (template, fields) => template.replace(/{(\w+)}/g, (whole, name) => fields[name]);
+const _ = (template, fields = {}) => filled(DATA.words[template] ?? template, fields);
+const _n = (one, several, number, fields = {}) =>
+  filled(DATA.words[one] ?? (number === 1 ? one : several), { count: count(number), ...fields });
+
+const ROLES = { culprit: _("culprit"), suspect: _("suspect"), straggler: _("straggler") };
+
 const find = (selector) => document.querySelector(selector);
 
 function element(tag, className, ...children) {
@@ -40,18 +48,16 @@ function fittest(wordings, pixels) {
 
 function wrapped(text, pixels, mostLines) {
   const lines = [""];
-  for (const word of text.split(" ")) {
-    const longer = `${lines.at(-1)} ${word}`.trim();
+  for (const word of text.match(/\s*(?:\p{Script=Han}|[^\s\p{Script=Han}]+)/gu) ?? []) {
+    const longer = lines.at(-1) + word;
     const full = lines.at(-1) && ruler.measureText(longer).width > pixels;
-    if (full && lines.length < mostLines) lines.push(word);
+    if (full && lines.length < mostLines) lines.push(word.trim());
     else lines[lines.length - 1] = longer;
   }
   return lines;
 }
 
 const count = (number) => number.toLocaleString("en-US");
-
-const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
 function duration(seconds) {
   if (seconds < 1e-3) return `${Math.round(seconds * 1e6)} µs`;
@@ -74,7 +80,8 @@ function nameRanks(ranks) {
     else runs.push([rank, rank]);
   }
   const texts = runs.slice(0, 3).map(([first, last]) => (first === last ? first : `${first}-${last}`));
-  return runs.length > 3 ? `${count(ranks.length)} ranks: ${texts.join(", ")}, …` : `ranks ${texts.join(", ")}`;
+  const fields = { count: count(ranks.length), listed: texts.join(", ") };
+  return runs.length > 3 ? _("{count} ranks: {listed}, …", fields) : _n("rank {listed}", "ranks {listed}", ranks.length, fields);
 }
 
 // "0-3, 8" as a test for ranks, or null if it is something else.

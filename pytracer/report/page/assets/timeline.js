@@ -7,16 +7,16 @@ const MOST_FILTERED = 64;
 const MOST_COMPARED = 16;
 const CALLS_BEFORE_FAULT = 6;
 const LEGEND = {
-  fault: DATA.kind === "healthy" ? "late" : "the fault",
-  waiting: "never finished",
-  failed: "failed",
-  call: "collective",
-  message: "send or receive",
-  device: "on the device",
-  span: "span",
-  frame: "your code",
-  step: "step or phase",
-  stall: "stall",
+  fault: DATA.kind === "healthy" ? _("late") : _("the fault"),
+  waiting: _("never finished"),
+  failed: _("failed"),
+  call: _("collective"),
+  message: _("send or receive"),
+  device: _("on the device"),
+  span: _("span"),
+  frame: _("your code"),
+  step: _("step or phase"),
+  stall: _("stall"),
 };
 
 class Timeline {
@@ -43,7 +43,7 @@ class Timeline {
   }
 
   connect() {
-    find("#show-fault").textContent = DATA.kind === "healthy" ? "Opening view" : "Fault";
+    find("#show-fault").textContent = DATA.kind === "healthy" ? _("Opening view") : _("Fault");
     find("#show-fault").onclick = () => this.show(this.home);
     find("#show-all").onclick = () => this.show(this.whole);
     find("#zoom-in").onclick = () => this.zoom(0.5);
@@ -131,11 +131,11 @@ class Timeline {
   lanesOf(lane, ranks) {
     const shown = this.unfolded.get(lane) ?? 0;
     const lanes = ranks.slice(0, shown).map((rank) => ({ ...lane, ranks: [rank], member: true }));
-    if (lanes.length) lanes[0].action = ["fold", () => this.unfold(lane, 0)];
+    if (lanes.length) lanes[0].action = [_("fold"), () => this.unfold(lane, 0)];
     const rest = ranks.slice(shown);
     if (rest.length) {
       const more = Math.min(rest.length, UNFOLDED_AT_ONCE);
-      const action = rest.length > 1 && [`unfold ${more}`, () => this.unfold(lane, shown + UNFOLDED_AT_ONCE)];
+      const action = rest.length > 1 && [_("unfold {count}", { count: more }), () => this.unfold(lane, shown + UNFOLDED_AT_ONCE)];
       lanes.push({ ...lane, ranks: rest, action });
     }
     return lanes;
@@ -173,7 +173,7 @@ class Timeline {
 
   label(lane, top, height) {
     const [rank] = lane.ranks;
-    const source = lane.ranks.length > 1 ? ` rank ${rank} is drawn` : ` ${DATA.ranks[rank].host}`;
+    const source = lane.ranks.length > 1 ? ` ${_("rank {rank} is drawn", { rank })}` : ` ${DATA.ranks[rank].host}`;
     const lines = [[lane.state], [lane.action && button(...lane.action), source]];
     const label = rowLabel(this.chart, lane, top, height, ...lines.map((parts) => element("div", "state", ...parts)));
     label.title = `${lane.who} ${lane.state}`;
@@ -185,20 +185,25 @@ class Timeline {
     const isCut = (rank) => DATA.ranks[rank].kept < DATA.ranks[rank].calls;
     const cut = Object.keys(DATA.ranks).filter(isCut);
     const example = this.lanes.map((lane) => lane.ranks[0]).find(isCut) ?? cut[0];
-    const kept = (rank) => `rank ${rank} has ${count(DATA.ranks[rank].kept)} of ${count(DATA.ranks[rank].calls)}`;
+    const kept = (rank) => ({ rank, kept: count(DATA.ranks[rank].kept), calls: count(DATA.ranks[rank].calls) });
     const notes = [
-      DATA.origin && `Time 0 is ${new Date(DATA.origin).toLocaleString("sv", { timeZone: "UTC" })} UTC.`,
-      this.filters.ranks && `The filter matches ${plural(this.matching, "rank")}, and ${this.lanes.length} are drawn.`,
+      DATA.origin && _("Time 0 is {time} UTC.", { time: new Date(DATA.origin).toLocaleString("sv", { timeZone: "UTC" }) }),
+      this.filters.ranks &&
+        _n("The filter matches {count} rank, and {drawn} are drawn.", "The filter matches {count} ranks, and {drawn} are drawn.", this.matching, { drawn: this.lanes.length }),
       this.lanes.some((lane) => lane.ranks.length > 1) &&
         (DATA.foldedLoosely
-          ? "Ranks in a like state share a lane, though their earlier calls differ."
-          : "Ranks that made the same calls and ended alike share a lane."),
-      DATA.unseen && `Nothing is on record for ${DATA.unseen}.`,
-      this.hidesFrames && boxes.some((box) => box.style === "frame") && "Deep stacks are shortened; a click shows all frames.",
-      boxes.some((box) => box.merged > 1) && "Bars too thin to tell apart are merged until you zoom in.",
+          ? _("Ranks in a like state share a lane, though their earlier calls differ.")
+          : _("Ranks that made the same calls and ended alike share a lane.")),
+      DATA.unseen && _("Nothing is on record for {ranks}.", { ranks: DATA.unseen }),
+      this.hidesFrames && boxes.some((box) => box.style === "frame") && _("Deep stacks are shortened; a click shows all frames."),
+      boxes.some((box) => box.merged > 1) && _("Bars too thin to tell apart are merged until you zoom in."),
       cut.length &&
-        `For ${plural(cut.length, "rank")}, this page holds only the timed calls nearest the fault or the end ` +
-          `(${kept(example)}); pytracer export gives all.`,
+        _n(
+          "For {count} rank, this page holds only the timed calls nearest the fault or the end (rank {rank} has {kept} of {calls}); pytracer export gives all.",
+          "For {count} ranks, this page holds only the timed calls nearest the fault or the end (rank {rank} has {kept} of {calls}); pytracer export gives all.",
+          cut.length,
+          kept(example),
+        ),
     ];
     return notes.filter(Boolean).join(" ");
   }

@@ -21,14 +21,17 @@ class WaitsView {
       top: centres[index].y - WAIT_BOX.height / 2,
       height: WAIT_BOX.height,
       style: role === "culprit" ? "fault" : arrows.some(([source]) => source === index) ? "waiting" : "step",
-      lines: [role ? `${who} (${role})` : who, ...wrapped(text, width - 12, 2)],
+      lines: [role ? `${who} (${ROLES[role]})` : who, ...wrapped(text, width - 12, 2)],
       describe: () => [who, text],
     }));
     const isMutual = (source, target) => arrows.some(([a, b]) => a === target && b === source);
     const annotations = arrows.map(([a, b]) => arrow(centres[a], centres[b], width, isMutual(a, b) ? 10 : 0));
-    find("#waits .note").textContent =
-      `An arrow means "waits for".${depths ? "" : " They form a cycle, so none of these ranks can go on."}` +
-      (leftOut ? ` Left out: ${plural(leftOut, "further wait")}.` : "");
+    const notes = [
+      _("An arrow means “waits for”."),
+      !depths && _("They form a cycle, so none of these ranks can go on."),
+      leftOut && _n("Left out: {count} further wait.", "Left out: {count} further waits.", leftOut),
+    ];
+    find("#waits .note").textContent = notes.filter(Boolean).join(" ");
     const height = Math.max(...drawn.map((box) => box.top + box.height)) + 2;
     return this.chart.draw(drawn, [0, this.chart.width], height, { annotations, centred: true });
   }

@@ -1,1 +1,0 @@
-"""Each module here has `detect(job) -> Iterable[Finding]`, and neither prints nor ranks."""

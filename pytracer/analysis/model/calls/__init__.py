@@ -1,0 +1,1 @@
+"""What each rank called, and who waits for whom."""

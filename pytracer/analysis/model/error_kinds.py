@@ -1,0 +1,57 @@
+"""Tells errors that another rank caused from errors of a rank's own."""
+
+from __future__ import annotations
+
+import re
+from enum import Enum, auto
+
+
+class Failure(Enum):
+    TIMEOUT = auto()
+    PEER_LOST = auto()
+    OTHER = auto()
+
+
+_TIMEOUT = re.compile(
+    r"Timed out waiting|collective operation timeout|timed out in blocking wait|"
+    r"failed to pass monitoredBarrier|monitoredBarrier in \d+ ms|Operation timed out|"
+    r"Timeout waiting for key|"
+    r"wait timeout after|Timed out after \d+ seconds waiting for clients|Socket Timeout|"
+    r"client socket has timed out|Application timeout caused pair closure|\bEI000[26]\b|"
+    r"RendezvousTimeoutError|Timed out initializing process group|Wait timeout|\b50704[68]\b"
+)
+_PEER_LOST = re.compile(
+    r"Connection (closed|reset) by (remote )?peer|Read error \[|Write error \[|writev \[|"
+    r"gloo.*(Broken pipe|Socket (unexpectedly )?closed|Connection refused)|Failed to recv, got 0|"
+    r"ncclRemoteError|remote process exit|NCCL communicator was aborted|connectFullMesh failed|"
+    r"DistNetworkError: (?!.*listen)",
+    re.DOTALL,
+)
+_COMMUNICATION = re.compile(
+    r"NCCL|HCCL|nccl[A-Z]|Hccl[A-Z]|[Gg]loo|Dist(Backend|Network|Store)?Error|Rendezvous\w+Error|"
+    r"TCPStore|monitoredBarrier|Connection (reset|refused|closed)|Broken pipe"
+)
+# What code raises when it goes on with the unfilled output of an aborted collective.
+_AFTERMATH = re.compile(
+    r"DDP expects same model|more than 1EB|EOFError|UnpicklingError|negative dimension|"
+    r"Storage size calculation overflowed|SymIntArrayRef expected|"
+    r"DataLoader worker.*(Abort|Termin)|"
+    r"NPU function error|ACL stream synchronize|The Inner error is reported|unspecified launch"
+)
+
+
+def is_communication_error(text: str) -> bool:
+    """Whether a collective raised it, so that it is no fault of the rank's own code."""
+    known = classify(text) is not Failure.OTHER or _COMMUNICATION.search(text[:4000])
+    return bool(known) and "out of memory" not in text
+
+
+def is_aftermath(text: str) -> bool:
+    return bool(_AFTERMATH.search(text[:4000]))
+
+
+def classify(text: str) -> Failure:
+    text = text[:4000]
+    if _TIMEOUT.search(text):
+        return Failure.TIMEOUT
+    return Failure.PEER_LOST if _PEER_LOST.search(text) else Failure.OTHER

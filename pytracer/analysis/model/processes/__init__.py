@@ -1,0 +1,1 @@
+"""The job's processes: their family tree, stacks, devices and deaths."""

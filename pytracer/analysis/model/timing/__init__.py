@@ -1,0 +1,1 @@
+"""Clocks, lateness and bandwidth."""

@@ -1,0 +1,89 @@
+"""Which members a group keeps waiting for. No clock is compared with another.
+
+All members leave an all-reduce together, so each spends the same time until the next one ends: some
+on its own work, the rest waiting. A straggler works longer and waits less than the others. A rank
+that is late only because it waited in another group has not worked longer, and is not named.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from pytracer.analysis.model.timing.samples import GroupSamples
+from pytracer.trace.calls import Column
+
+_NOISE_NS = 500_000
+LEAST_LOST_NS = 250_000_000  # less is not worth anybody's time, and may be noise
+_LEAST_SHARE = 0.05  # of the time in training
+_FEWEST_TIMES = 4
+_LEAST_CONSISTENCY = 0.7
+_CHANCE = 0.005  # of naming somebody when all are equally likely to be late
+
+
+@dataclass(frozen=True, slots=True)
+class Lateness:
+    rank: int
+    by_position: Column  # time lost, in ns, at each of the group's sampled positions
+    often: Column  # the indices of those at which it was about as late as usual, or later
+    usual_ns: int
+    lost_ns: int
+    on_time: int  # a rank to compare it with
+
+
+def late_members(sampled: GroupSamples) -> Iterator[Lateness]:
+    ranks, samples = list(sampled.members), sampled.members.values()
+    if len(ranks) < 2 or len(sampled.positions) < _FEWEST_TIMES:
+        return
+    complete = np.stack([sample.began_ns > 0 for sample in samples]).all(axis=0)
+    worked = np.stack([sample.worked_ns for sample in samples])
+    waited = np.stack([sample.waited_ns for sample in samples])
+    late = np.minimum(worked - _typical(worked), -_typical(-waited) - waited)
+    late = np.where(complete & (late >= _NOISE_NS), late, 0)
+    lost = (late * sampled.weights).sum(axis=1)
+    worst = late.max(axis=0)
+    on_time = ranks[int(np.argmin(lost))]
+    steady_ns = _without_pauses(worked[0] + waited[0]) @ sampled.weights
+    for index in np.flatnonzero(lost >= max(LEAST_LOST_NS, _LEAST_SHARE * steady_ns)):
+        own = late[index]
+        usual = _usual(own, sampled.weights)
+        often = np.flatnonzero(own >= usual / 2)
+        if _is_habit(len(often), late, worst >= usual / 2, usual):
+            yield Lateness(ranks[index], own, often, int(usual), int(lost[index]), on_time)
+
+
+def _typical(values: Column) -> Column:
+    """The lower median, so that one of two nodes can be the slow one."""
+    middle = (len(values) - 1) // 2
+    return np.asarray(np.partition(values, middle, axis=0)[middle])
+
+
+def _without_pauses(times: Column) -> Column:
+    """Caps the few longest, such as start-up and a checkpoint."""
+    return np.asarray(np.minimum(times, np.sort(times)[-_FEWEST_TIMES]))
+
+
+def _usual(late: Column, weights: Column) -> float:
+    """The lateness that accounts for the middle of the time lost."""
+    order = np.argsort(late)
+    sizes = _without_pauses(late)[order]
+    lost = np.cumsum(sizes * weights[order])
+    return max(float(sizes[np.searchsorted(lost, lost[-1] / 2)]), _NOISE_NS)
+
+
+def _is_habit(times: int, late: Column, occasions: Column, usual: float) -> bool:
+    """Whether a member was late on more of the occasions than chance explains."""
+    count = int(occasions.sum())
+    if times < _FEWEST_TIMES or times < _LEAST_CONSISTENCY * count:
+        return False
+    fair = float((late[:64, occasions] >= usual / 2).mean())  # a sample of members is enough
+    fair = min(max(fair, 1 / len(late)), 0.5)
+    share = times / count
+    # The Chernoff bound on the binomial tail.
+    surprise = share * math.log(share / fair)
+    if share < 1:
+        surprise += (1 - share) * math.log((1 - share) / (1 - fair))
+    return len(late) * math.exp(-count * surprise) < _CHANCE

@@ -1,0 +1,138 @@
+"""Samples the collectives that hold all members until the last has come.
+
+Stragglers and clock offsets are both read from these. The analyser's one pass fills them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pytracer.analysis.model.state import GroupState
+from pytracer.trace.calls import Calls, Column
+from pytracer.trace.process import Process
+from pytracer.trace.trace import with_device_times
+from pytracer.trace.vocabulary import Flag, Op
+
+# A broadcast, a reduce or a message can end on one rank before another has begun it.
+_SYNCHRONISING = (Op.ALL_REDUCE, Op.ALL_GATHER, Op.REDUCE_SCATTER, Op.ALL_TO_ALL, Op.BARRIER)
+_SYNCHRONISES = np.array([op in _SYNCHRONISING for op in Op])
+_SAMPLES_IN_ALL = 1 << 18
+_FEWEST_SAMPLES, _MOST_SAMPLES = 64, 8192
+
+
+@dataclass(frozen=True, slots=True)
+class Timings:
+    """One rank's calls that ended well, in order of issue."""
+
+    rows: Column  # in its `Calls`
+    began_ns: Column
+    ended_ns: Column
+    released_ns: Column  # when the rank went on: later than the end, if it waited only then
+    worked_ns: Column  # a running total of its time outside calls, when it began to wait
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One member at its group's sampled positions. `began_ns` is 0 where it has no record."""
+
+    began_ns: Column
+    ended_ns: Column
+    worked_ns: Column  # time outside calls since the group's previous synchronising call
+    waited_ns: Column  # and the time inside them
+
+
+@dataclass(eq=False)
+class GroupSamples:
+    positions: Column
+    weights: Column  # how many positions each stands for
+    count: int  # of the positions that were sampled from
+    span_ns: int
+    members: dict[int, Sample] = field(default_factory=dict)  # by rank
+
+
+class Samples:
+    def __init__(self) -> None:
+        self.groups: dict[GroupState, GroupSamples] = {}
+
+    def add(
+        self, rank: int, process: Process, calls: Calls, groups: Mapping[int, GroupState]
+    ) -> None:
+        if not process.sees.life:
+            return
+        times = timings_of(calls)
+        ids, seqs = calls["group"].take(times.rows), calls["seq"].take(times.rows)
+        syncs = synchronises(calls).take(times.rows)
+        for id_, group in groups.items():
+            if group.size < 2 or not group.group.aligned:
+                continue
+            own = (syncs & (ids == id_)).nonzero()[0]
+            if len(own):
+                if group not in self.groups:
+                    budget = _SAMPLES_IN_ALL // max(process.world_size, group.size)
+                    self.groups[group] = _choose(seqs[own], times.released_ns[own], budget)
+                sampled = self.groups[group]
+                sampled.members[rank] = _sample(times, own, seqs.take(own), sampled.positions)
+
+
+def synchronises(calls: Calls) -> Column:
+    """An uneven or empty exchange need not wait for every member."""
+    syncs = _SYNCHRONISES.take(calls["op"]) & (
+        (calls["count_in"] != 0) | (calls["op"] == Op.BARRIER.value)
+    )
+    if calls.splits is not None:
+        empty = np.append(0, np.cumsum(calls.splits.values == 0))
+        syncs &= empty[calls.splits.ends] == empty[calls.splits.starts]
+    return np.asarray(syncs)
+
+
+def timings_of(calls: Calls) -> Timings:
+    began, ended = calls["issued_ns"], calls["done_ns"]
+    blocked = np.maximum(began, calls["wait_began_ns"])
+    if np.bitwise_or.reduce(calls["flags"], initial=0) & Flag.DEVICE_TIMED.value:
+        reached, finished = with_device_times(calls)
+        timed = reached > 0
+        began, blocked = np.where(timed, reached, began), np.where(timed, reached, blocked)
+        ended = np.where(timed, finished, ended)
+    well = (calls["op"] <= Op.RECV.value) & (calls["parent"] == 0) & (calls["error"] == 0)
+    rows = np.flatnonzero(well & (began > 0) & (ended >= began))
+    if len(rows) < len(began):
+        began, blocked, ended = began.take(rows), blocked.take(rows), ended.take(rows)
+    released = np.maximum(ended, blocked)
+    return Timings(rows, began, ended, released, _time_between(blocked, released))
+
+
+def _time_between(starts: Column, ends: Column) -> Column:
+    """For each interval, how much time before it no interval covers."""
+    total = np.zeros(len(starts), np.int64)
+    if (starts[1:] < starts[:-1]).any():
+        order = np.argsort(starts, kind="stable")
+        total[order] = _time_between(starts[order], ends[order])
+    else:
+        np.cumsum(np.maximum(starts[1:] - np.maximum.accumulate(ends[:-1]), 0), out=total[1:])
+    return total
+
+
+def _choose(seqs: Column, ends: Column, budget: int) -> GroupSamples:
+    """Samples in proportion to time, so that one slow collective in a thousand is still seen."""
+    wanted = min(max(budget, _FEWEST_SAMPLES), _MOST_SAMPLES)
+    ends = np.maximum.accumulate(ends) - ends[0]
+    span = int(ends[-1])
+    if len(seqs) <= wanted or span < wanted:
+        return GroupSamples(seqs[:wanted].copy(), np.ones(len(seqs[:wanted])), len(seqs), span)
+    jitter = np.random.default_rng(0).random(wanted)  # an even grid would beat against the steps
+    moments = ((np.arange(wanted) + jitter) * (span / wanted)).clip(1, span)
+    chosen, hits = np.unique(np.searchsorted(ends, moments), return_counts=True)
+    weights = hits * (span / wanted) / (ends[chosen] - ends[chosen - 1])
+    return GroupSamples(seqs[chosen], weights, len(seqs), span)
+
+
+def _sample(times: Timings, own: Column, seqs: Column, positions: Column) -> Sample:
+    at = np.minimum(seqs.searchsorted(positions), len(seqs) - 1)
+    now, before = own[at], own[np.maximum(at - 1, 0)]
+    worked = times.worked_ns[now] - times.worked_ns[before]
+    waited = times.released_ns[now] - times.released_ns[before] - worked
+    began = np.where(seqs[at] == positions, times.began_ns[now], 0)
+    return Sample(began, times.ended_ns[now], worked.astype(np.float32), waited.astype(np.float32))

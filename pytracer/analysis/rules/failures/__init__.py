@@ -1,0 +1,1 @@
+"""Deaths, sick devices, and the faults that logs state."""

@@ -1,0 +1,1 @@
+"""Ranks that issued different things at one position."""

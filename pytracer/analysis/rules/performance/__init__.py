@@ -1,0 +1,1 @@
+"""Jobs that are slow, not stuck."""

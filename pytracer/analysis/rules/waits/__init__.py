@@ -1,0 +1,1 @@
+"""Ranks that wait, and who or what they wait for."""

@@ -1,0 +1,1 @@
+"""What is worth knowing beside the verdict."""

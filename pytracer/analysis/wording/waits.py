@@ -1,0 +1,114 @@
+"""Chains of waits, and the ranks at their ends."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from pytracer.analysis.finding import Finding, Kind, WaitEdge
+from pytracer.analysis.model import BlockedCall, Job, RankState
+from pytracer.analysis.wording import calls, processes, stacks
+from pytracer.analysis.wording.quotes import first_line
+from pytracer.common.message import N_, _, _n, duration, sentences
+from pytracer.trace.events import Position, Raised
+from pytracer.trace.vocabulary import DEVICE_MARKS
+
+_MOST_LINES = 5
+_MOST_EDGES = 64
+
+
+def blocked_in(job: Job, blocked: BlockedCall) -> str:
+    return calls.position(blocked.group, job.call_of(blocked.typical_wait))
+
+
+def chain(job: Job, blocked_calls: Sequence[BlockedCall]) -> list[str]:
+    lines = [line for blocked in blocked_calls[:_MOST_LINES] for line in _wait(job, blocked)]
+    if rest := blocked_calls[_MOST_LINES:]:
+        ranks = [rank for blocked in rest for rank in blocked.waiters]
+        more = _n("{count:,} more call", "{count:,} more calls", len(rest))
+        lines.append(_n("{Ranks} waits in {call}.", "{Ranks} wait in {call}.", ranks, call=more))
+    return lines
+
+
+def edges(job: Job, blocked_calls: Sequence[BlockedCall]) -> list[WaitEdge]:
+    return [WaitEdge(b.waiters, b.awaited, blocked_in(job, b)) for b in blocked_calls[:_MOST_EDGES]]
+
+
+def _wait(job: Job, blocked: BlockedCall) -> Iterator[str]:
+    wait, longest = blocked.typical_wait, max(own.waited_ns for own in blocked.waits)
+    if blocked.any_source and blocked.awaited:
+        template = N_("{Ranks} waited{time} for any of {awaited} in {call}{outcome}.")
+    elif blocked.awaited:
+        template = N_("{Ranks} waited{time} for {awaited} in {call}{outcome}.")
+    else:
+        template = N_("{Ranks} waited{time} in {call}{outcome}.")
+    outcome = _(" (inferred: the end of a call is not on record)") if blocked.inferred else ""
+    if blocked.failed:
+        outcome = _(", and timed out") if blocked.timed_out else _(", which then failed")
+    time, call = f" {duration(longest)}" if longest else "", blocked_in(job, blocked)
+    yield _(
+        template,
+        ranks=blocked.waiters,
+        awaited=blocked.awaited,
+        time=time,
+        call=call,
+        outcome=outcome,
+    )
+    yield stacks.at(stacks.origin(job.ranks[wait.rank].process, job.call_of(wait)))
+
+
+def whereabouts(job: Job, state: RankState) -> Iterator[str]:
+    """What a rank that is not waiting last did, and what became of it."""
+    process, ending, who = state.process, state.process.ending, processes.who(state.process)
+    if (stated := process.latest(Position)) and stated.quote:
+        yield _("{Who}: {quote}", who=who, quote=stated.quote)
+    if last := job.last_call(state):
+        call, time = calls.position(*last), duration(state.idle_ns)
+        if state.idle_ns and not state.has_left and not state.waits:
+            yield _(
+                "{Who} last issued {call}, then made no call for {time}.",
+                who=who,
+                call=call,
+                time=time,
+            )
+        else:
+            yield _("{Who} last issued {call}.", who=who, call=call)
+        yield stacks.at(stacks.origin(process, last[1]))
+    elif process.sees.life:
+        yield _("{Who} made no collective call.", who=who)
+    if ending:
+        yield (
+            _("It exited cleanly.")
+            if ending.clean
+            else _("It {ended} later.", ended=processes.ending(ending))
+        )
+    if state.left_cleanly and not (ending and ending.clean):
+        yield _("It had reached the end of its program, or destroy_process_group.")
+    elif state.is_destroying:
+        yield _("It entered destroy_process_group, which did not return.")
+    if ending and ending.clean and (raised := process.latest(Raised)):
+        yield _("On its way out it was handling {error}", error=first_line(raised.text))
+
+
+def too_early(job: Job, finding: Finding, observation: str) -> Finding:
+    """The same evidence, accusing nobody."""
+    summary = sentences(observation, _("That may be only slow work."))
+    advice = _("Look again when it has lasted {time}.", time=duration(job.patience_ns))
+    doubt = replace(
+        finding, kind=Kind.INCONCLUSIVE, confidence="possible", culprits=(), suspects=()
+    )
+    return replace(doubt, summary=summary, next_steps=[advice])
+
+
+def advice_without_marks(state: RankState) -> str:
+    """For a rank of whose last call the end is unknown."""
+    if not state.flags_seen & DEVICE_MARKS:
+        return _(
+            "Run again with device marks, which name a call that is stuck: leave "
+            "PYTRACER_DEVICE_TIMING unset, or set PYTRACER_DEVICE_TIMING=1."
+        )
+    if state.may_replay_unseen:
+        return _("Run pytracer snapshot on each host to see where the ranks are.")
+    return _(
+        "The marks of rank {rank} went unanswered, so its driver may be stuck: look in "
+        "`dmesg -T` there. PYTRACER_DEVICE_TIMING=1 uses marks that CUDA need not answer for.",
+        rank=state.rank,
+    )

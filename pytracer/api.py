@@ -1,0 +1,76 @@
+"""From paths to a report: the functions of the Python interface, and what commands build on."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pytracer.analysis.engine import judge
+from pytracer.analysis.finding import Ranked, warning
+from pytracer.analysis.model import Diagnosis, Job
+from pytracer.common.errors import PytracerError
+from pytracer.common.message import _
+from pytracer.ingest.sources import PathLike, load_attempts
+from pytracer.report.text import render_text
+from pytracer.trace.process import DAMAGE
+from pytracer.trace.trace import Trace
+
+RESTARTED = "engine.restarted"
+
+
+class Report(Ranked):
+    """A verdict and the other findings. It prints as `pytracer analyze` does."""
+
+    def __repr__(self) -> str:
+        return render_text(self)
+
+
+def analyze(*paths: PathLike, run: str | None = None, baseline: PathLike | None = None) -> Report:
+    """The verdict on the latest run's last faulty attempt, or on `run`."""
+    report = diagnose(paths, run, baseline).report
+    return Report(report.verdict, report.findings)
+
+
+def load(*paths: PathLike, run: str | None = None) -> Trace:
+    """The attempt that `analyze` would report on."""
+    attempts = load_attempts(paths, run)
+    return attempts[0] if len(attempts) == 1 else _last_faulty(attempts, None).job.trace
+
+
+def diagnose(
+    paths: Sequence[PathLike], run: str | None = None, baseline: PathLike | None = None
+) -> Diagnosis:
+    good = None if baseline is None else load_attempts([baseline])[-1]
+    return _last_faulty(load_attempts(paths, run), good)
+
+
+def diagnose_trace(trace: Trace, baseline: Trace | None = None) -> Diagnosis:
+    try:
+        recorded = Job(trace, baseline)
+        job = recorded.on_common_clock()
+    except DAMAGE as error:  # values of the right types that make no sense together
+        raise PytracerError(f"the traces are damaged, and cannot be analysed: {error!r}") from None
+    ranked = judge(job)
+    return Diagnosis(recorded, Report(ranked.verdict, ranked.findings))
+
+
+def _last_faulty(attempts: list[Trace], baseline: Trace | None) -> Diagnosis:
+    latest = None
+    for trace in reversed(attempts):
+        diagnosis = diagnose_trace(trace, baseline)
+        if diagnosis.report.exit_code == 1:
+            return _with_outcome(diagnosis, latest) if latest else diagnosis
+        latest = latest or diagnosis
+    assert latest
+    return latest
+
+
+def _with_outcome(faulty: Diagnosis, latest: Diagnosis) -> Diagnosis:
+    """Or the reader would take a job that has recovered for one that is down."""
+    verdict = latest.report.verdict
+    summary = _(
+        "The job was restarted. Its latest attempt, {name}, is {kind}.",
+        name=latest.job.trace.name,
+        kind=verdict.kind,
+    )
+    restart = warning(summary, evidence=[verdict.summary], rule=RESTARTED)
+    findings = restart, *faulty.report.findings
+    return replace(faulty, report=replace(faulty.report, findings=findings))

@@ -1,0 +1,1 @@
+"""Builds the dispatcher hook against a job's torch."""

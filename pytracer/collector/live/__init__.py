@@ -1,0 +1,1 @@
+"""Watches a running job: stalls, snapshots, verdicts and aborts."""
