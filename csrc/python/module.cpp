@@ -63,8 +63,10 @@ class Ring {
     explicit Ring(const std::string& path) : d_mapping(path), d_reader(d_mapping.memory()) {}
 
     size_t drain(bool writerIsGone) {
-        d_reader.drain(writerIsGone,
-                       [&](uint64_t ticket, const Payload& record) { d_log.add(ticket, record); });
+        d_reader.drain(writerIsGone, [&](uint64_t ticket, const Payload& record) {
+            d_log.add(ticket, record);
+            d_progress += record.kind != RecordKind::Call || record.call.op != Op::Landmark;
+        });
         return d_log.changedCount();
     }
 
@@ -93,7 +95,7 @@ class Ring {
         __atomic_store_n(&header().warningReady, 1, __ATOMIC_RELEASE);
     }
 
-    uint64_t written() const { return __atomic_load_n(&header().nextTicket, __ATOMIC_RELAXED); }
+    uint64_t progress() const { return d_progress; }
     int64_t polledNs() const { return __atomic_load_n(&header().polledNs, __ATOMIC_ACQUIRE); }
     int64_t lastSeenNs() const { return d_log.lastSeenNs(); }
     uint64_t savedJournalBytes() const { return header().savedJournalBytes; }
@@ -104,6 +106,7 @@ class Ring {
     Mapping d_mapping;
     RingReader d_reader;
     CallLog d_log;
+    uint64_t d_progress = 0;  // records read, landmarks aside
 };
 
 }  // namespace
@@ -122,7 +125,7 @@ PYBIND11_MODULE(_readers, module) {
         .def("saved", &Ring::saved)
         .def("beat", &Ring::beat)
         .def("warn", &Ring::warn)
-        .def_property_readonly("written", &Ring::written)
+        .def_property_readonly("progress", &Ring::progress)
         .def_property_readonly("polled_ns", &Ring::polledNs)
         .def_property_readonly("last_seen_ns", &Ring::lastSeenNs)
         .def_property_readonly("saved_journal_bytes", &Ring::savedJournalBytes);

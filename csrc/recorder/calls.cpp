@@ -14,6 +14,8 @@ namespace {
 constexpr uint32_t kMostErrorTexts = 1000;
 constexpr size_t kLongestErrorText = 1000;
 constexpr uint32_t kMostSplits = kSplitsPerRecord * 2048;  // a quarter of the smallest ring
+// Since the last call or step, so that a long evaluation cannot push the calls out of a trace.
+constexpr uint32_t kMostLandmarks = 256;
 
 struct ThreadState {
     uint64_t enclosingCall;
@@ -22,6 +24,7 @@ struct ThreadState {
 
 thread_local ThreadState t_state;
 uint32_t g_errorTexts;
+uint32_t g_landmarks;
 uint64_t g_lastRoutineCall;
 
 // As whole words: reading a word back from narrower stores stalls the processor.
@@ -103,6 +106,7 @@ uint64_t pytracer_begin(const Call* call) {
     }
     ring.write(id, payload);
     if (call->layer == Layer::Torch) {
+        __atomic_store_n(&g_landmarks, 0, __ATOMIC_RELAXED);
         __atomic_store_n(&g_lastRoutineCall, record.seq > 1 ? id : 0, __ATOMIC_RELAXED);
         if (auto listener = __atomic_load_n(&g_torchCallListener, __ATOMIC_ACQUIRE))
             listener(id, *call);
@@ -144,6 +148,7 @@ void pytracer_resolve_source(uint64_t call, int32_t group, int32_t peer, int32_t
 // Marks the end of a training step, in a process that already records. Returns its id, or 0.
 PYTRACER_API uint64_t pytracer_step() {
     if (!currentSession()) return 0;
+    __atomic_store_n(&g_landmarks, 0, __ATOMIC_RELAXED);
     Call step;
     step.layer = Layer::Host;
     step.op = Op::Step;
@@ -152,6 +157,28 @@ PYTRACER_API uint64_t pytracer_step() {
     pytracer_set_label(label);
     pytracer_mark(id, Mark::Done, 0);
     return id;
+}
+
+void pytracer_landmark(Landmark landmark) {
+    if (currentSession()) recordLandmark(landmark, currentSite(false, false));
+}
+
+void pytracer::recordLandmark(Landmark landmark, int32_t site) {
+    Session* current = currentSession();
+    if (!current || advance(&g_landmarks) > kMostLandmarks) return;
+    Payload payload{};
+    CallRecord& record = payload.call;
+    record.kind = RecordKind::Call;
+    record.layer = Layer::Host;
+    record.op = Op::Landmark;
+    record.timeNs = pytracer_now_ns();
+    record.group = kNoGroup;
+    record.countIn = record.countOut = kUnknownCount;
+    record.site = site;
+    record.thread = threadId();
+    record.peer = kNoPeer;
+    record.tag = static_cast<int32_t>(landmark);
+    current->ring.write(current->ring.reserve(1), payload);
 }
 
 // The id of the latest torch-level call, or 0 if that was the first of its group.

@@ -33,7 +33,10 @@ enum class Op : uint8_t {
     Step,
     Span,
     GraphLaunch,  // of a graph that holds no collective
+    Landmark,     // its tag says which
 };
+
+enum class Landmark : uint8_t { Batch = 1, DataEnd, Forward, Backward, ZeroGrad, SyncedMetric };
 
 enum class Dtype : uint8_t {
     Unknown,

@@ -65,4 +65,7 @@ PYTRACER_API void pytracer_warn(const char* text);
 // The same, for trouble that loses nothing: a later warning is still printed.
 PYTRACER_API void pytracer_notice(const char* text);
 
+// Notes where the training loop is. It is no sign of progress.
+PYTRACER_API void pytracer_landmark(pytracer::Landmark landmark);
+
 PYTRACER_API int64_t pytracer_now_ns();

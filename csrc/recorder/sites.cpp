@@ -114,6 +114,7 @@ PYTRACER_API void pytracer_enter_backward() {
     if (!outermost) return;
     const int32_t site = currentSession() ? currentSite(false, false) : 0;
     __atomic_store_n(&g_backwardSite, site, __ATOMIC_RELAXED);
+    recordLandmark(Landmark::Backward, site);
 }
 
 PYTRACER_API void pytracer_leave_backward() {

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "recorder/record.h"
+
 namespace pytracer {
 
 // 0 when unknown. Autograd's own threads are attributed to the running backward() call: always
@@ -10,5 +12,7 @@ namespace pytracer {
 int32_t currentSite(bool inBackward, bool fromHook);
 
 void resetSites();
+
+void recordLandmark(Landmark landmark, int32_t site);
 
 }  // namespace pytracer

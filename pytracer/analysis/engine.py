@@ -20,7 +20,14 @@ def judge(job: Job) -> Ranked:
         summary = _("No fault shows, but one of pytracer's checks failed.")
         doubt = inconclusive(summary, _("Please report that, with the traces."), rule=FAILED_RULE)
         findings = [*map(_unproven, findings), doubt]
-    return rank_findings(findings)
+    ranked = rank_findings(findings)
+    verdict, *others = (_with_hosts(job, own) for own in (ranked.verdict, *ranked.findings))
+    return Ranked(verdict, tuple(others))
+
+
+def _with_hosts(job: Job, finding: Finding) -> Finding:
+    tasks = (job.tree.ranks.get(rank) for rank in finding.culprits)
+    return replace(finding, hosts=sorted({*finding.hosts, *(task.host for task in tasks if task)}))
 
 
 def _findings_of(rule: Rule, job: Job) -> Findings:

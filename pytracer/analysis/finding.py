@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from enum import Enum
 from typing import Any, Literal, Protocol
 
@@ -48,6 +48,16 @@ class WaitEdge:
     what: str  # "all_reduce #4 of the default group"
 
 
+@dataclass(frozen=True, slots=True)
+class Cause:
+    """The statement at which the ranks' paths parted."""
+
+    file: str
+    line: int
+    source: str
+    step: int | None
+
+
 class _HasRef(Protocol):
     @property
     def ref(self) -> GroupRef: ...
@@ -75,6 +85,9 @@ class Finding:
     evidence: Sequence[str] = ()  # what was observed, a line each
     next_steps: Sequence[str] = ()
     rule: str = ""
+    hosts: Sequence[str] = ()  # of the culprits
+    step: int | None = None
+    cause: Cause | None = None
     # For ranking only.
     began_ns: int = 0  # on the job's common clock
     is_quoted: bool = False  # it rests on what a log says, not on what was recorded
@@ -83,13 +96,14 @@ class Finding:
     as_consequence: str = ""  # the summary, if another finding is the cause
     internal_error: bool = False
     # For renderers only.
+    listing: Sequence[Sequence[str]] = ()  # lines of the source: place, text and a note
     table: Sequence[Sequence[str]] = ()  # who did what, shown in aligned columns
     waits: Sequence[WaitEdge] = ()
 
     def __post_init__(self) -> None:
         for name in ("culprits", "suspects"):
             object.__setattr__(self, name, tuple(sorted(set(getattr(self, name)))))
-        for name in ("evidence", "next_steps", "table", "waits"):
+        for name in ("evidence", "next_steps", "listing", "table", "waits", "hosts"):
             object.__setattr__(self, name, tuple(filter(None, getattr(self, name))))
 
     def at(self, position: _Position | None) -> Finding:
@@ -98,7 +112,7 @@ class Finding:
         return replace(self, group=position.group.ref, seq=position.seq or None)
 
     def to_dict(self) -> dict[str, Any]:
-        rows = ["  ".join(filter(None, row)) for row in self.table]
+        rows = ["  ".join(filter(None, row)) for row in (*self.listing, *self.table)]
         return {
             "kind": self.kind.value,
             "confidence": self.confidence,
@@ -108,6 +122,9 @@ class Finding:
             "group": self.group and {"name": self.group.name, "ranks": list(self.group.ranks)},
             "seq": self.seq,
             "rule": self.rule,
+            "hosts": list(self.hosts),
+            "step": self.step,
+            "cause": self.cause and asdict(self.cause),
             "evidence": [*rows, *map(str, self.evidence)],
             "next_steps": list(map(str, self.next_steps)),
         }

@@ -55,4 +55,5 @@ def _as_secondary(finding: Finding) -> Finding:
         return finding
     kind = Kind.WARNING if finding.is_unlinked else Kind.CONSEQUENCE
     summary = finding.as_consequence or finding.summary
-    return replace(finding, kind=kind, summary=summary, culprits=(), suspects=(), next_steps=())
+    harmless = replace(finding, culprits=(), suspects=(), hosts=(), cause=None, next_steps=())
+    return replace(harmless, kind=kind, summary=summary)

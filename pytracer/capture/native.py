@@ -47,6 +47,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "pytracer_reject": (None, c_uint64, ctypes.POINTER(NativeCall)),
     "pytracer_resolve_source": (None, c_uint64, c_int32, c_int32, c_int32),
     "pytracer_step": (c_uint64,),
+    "pytracer_landmark": (None, c_uint8),
     "pytracer_new_group": (c_int32,),
     "pytracer_event": (None, c_char_p, c_char_p),
     "pytracer_enclosing_call": (ctypes.POINTER(c_uint64),),

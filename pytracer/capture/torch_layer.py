@@ -11,12 +11,20 @@ import sys
 from functools import cache
 from typing import Any
 
-from pytracer.capture import backward, endings, hook_cache, integrations, native, python_kernel
+from pytracer.capture import (
+    backward,
+    endings,
+    hook_cache,
+    integrations,
+    landmarks,
+    native,
+    python_kernel,
+)
 from pytracer.capture.activation import note_second_activation
 from pytracer.capture.boxes import address
 from pytracer.capture.frame_layout import enable_call_sites
 from pytracer.capture.groups import Bind, GroupTracker
-from pytracer.capture.harmless import hide_from_dynamo
+from pytracer.capture.harmless import harmless, hide_from_dynamo
 
 _trackers: list[GroupTracker] = []
 
@@ -59,6 +67,7 @@ def _become_rank(torch: Any) -> Bind:
 def _install_hook(torch: Any) -> tuple[Bind, str]:
     """How to tell the hook about a group, and why the hook is not the native one."""
     backward.install(torch)
+    harmless(landmarks.install)(torch)
     atexit.register(_note_shutdown)
     reason = _load_native_hook(os.path.dirname(torch.__file__))
     if reason:

@@ -50,7 +50,7 @@ class Feed:
         self._polled_ns = 0
         self._journal_bytes = self.ring.saved_journal_bytes or len(first)
         self._events: list[RawEvent] = []
-        self._written = 0
+        self._progress = 0
         self._has_exit = False
         self._died_ns = 0
         self._checked_ns = 0
@@ -87,8 +87,8 @@ class Feed:
         if self.changed_rows < _MOST_ROWS_HELD or not self.alive:
             self._polled_ns = self.ring.polled_ns  # first, so that its answers are drained too
             self.changed_rows = self.ring.drain(not self.alive)
-        if self.ring.written != self._written:
-            self._written, self.progress_ns = self.ring.written, now
+        if self.ring.progress != self._progress or self.changed_rows >= _MOST_ROWS_HELD:
+            self._progress, self.progress_ns = self.ring.progress, now
         # After the ring, so that every row finds the events that it refers to.
         self._read_journal(now)
         if not self.alive and (last_chance or now - self._died_ns > _PARENT_GRACE_NS):
@@ -154,8 +154,9 @@ class Feed:
             return
         whole = text[: text.rfind(b"\n") + 1]
         self._journal_bytes += len(whole)
-        self.progress_ns = now
         for line in whole.split(b"\n"):
             parts = line.decode(errors="replace").split(" ", 2)
             if len(parts) == 3 and parts[0].isdigit():
                 self._append((parts[1], int(parts[0]), parts[2]))
+                if parts[1] != "site":  # which a landmark can bring too
+                    self.progress_ns = now

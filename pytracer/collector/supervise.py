@@ -122,12 +122,13 @@ class _Collection:
         from pytracer.collector.live.abort import Abort
         from pytracer.collector.live.family import Family
         from pytracer.collector.live.follow import Live
+        from pytracer.collector.source import SourceSaver
 
         job, say = self._job, self._say
         live = Live(Family(self._directory, job.pid, self._key), limits, say)
         abort = Abort(live, say)
         builders: list[Observer] = [] if hook_failed else [HookBuilder()]
-        collector = Collector(drainer, [*builders, *live.observers(), abort], say)
+        collector = Collector(drainer, [SourceSaver(), *builders, *live.observers(), abort], say)
         self._collector = collector
         leftovers = in_background(clear_leftovers)  # their directory may be one that blocks
         while not job.has_ended() or abort.is_under_way:

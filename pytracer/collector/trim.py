@@ -33,6 +33,8 @@ _NEEDED_TO_READ_CALLS = (
     "exception",
     "lost",
     "graphs",
+    "source",
+    "function",
 )
 
 

@@ -56,6 +56,10 @@ def redact_text(text: str) -> str:
     return "".join([*pieces, text[done:]])
 
 
+def names_a_secret(text: str) -> bool:
+    return bool(_SECRET_NAME.search(text))
+
+
 def redact_command(words: Sequence[str]) -> list[str]:
     previous = ["", *words]
     return [

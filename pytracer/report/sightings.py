@@ -2,7 +2,7 @@
 
 from pytracer.analysis import wording as say
 from pytracer.analysis.model import Job, RankState, Task
-from pytracer.analysis.model.frames import own_frames
+from pytracer.common.frames import own_frames
 from pytracer.common.message import _
 from pytracer.trace.snapshot import Snapshot
 

@@ -59,7 +59,8 @@ def _verdict(verdict: Finding) -> Iterator[tuple[str, str]]:
     yield headline(verdict) + (confidence and f"  ({confidence})"), style
     yield from ((line, _BOLD) for line in _wrapped(verdict.summary))
     advice = [line for step in verdict.next_steps for line in _wrapped(step, _("Try"))]
-    for block in (_table(verdict.table), _evidence(verdict.evidence, _MOST_EVIDENCE), advice):
+    evidence = _evidence(verdict.evidence, _MOST_EVIDENCE)
+    for block in (_table(verdict.listing), _table(verdict.table), evidence, advice):
         if block:
             yield "", ""
             yield from ((line, "") for line in block)

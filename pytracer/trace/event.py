@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -16,7 +17,7 @@ _Fact = TypeVar("_Fact", bound=Fact)
 
 # The keys that hold what a job or its owner wrote.
 _PROSE = ("text", "quote", "command", "environment", "problem", "why", "title", "endpoint")
-_WITHOUT_PROSE = ("alive", "site", "rank", "group", "history", "hook", "shutdown")
+_WITHOUT_PROSE = ("alive", "site", "rank", "group", "history", "hook", "shutdown", "function")
 _OTHER_TIMES = {"alive": "polled_ns", "snapshot": "round"}
 _redact_text = lru_cache(maxsize=4096)(redact_text)  # ranks say much the same
 
@@ -32,6 +33,8 @@ class Event:
         self._fact: Any = None
         # JSON text stays unparsed: most events of a large job are never read.
         self._data = data if isinstance(data, str) else self._without_secrets(data)
+        if name == "function" and isinstance(data, str):  # every rank has the same
+            self._data = sys.intern(data)
 
     @property
     def data(self) -> Mapping[str, Any]:

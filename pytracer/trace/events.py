@@ -223,6 +223,20 @@ class Neighbours(Fact, frozen=True, kw_only=True):
     ranks: tuple[Natural, ...]
 
 
+class SourceFile(Fact, frozen=True, kw_only=True):
+    NAME = "source"
+    file: str
+    digest: str
+
+
+class Function(Fact, frozen=True, kw_only=True):
+    NAME = "function"
+    file: str
+    name: str
+    line: Natural
+    code: str
+
+
 class Alive(Fact, frozen=True, kw_only=True):
     NAME = "alive"
     polled_ns: Int | None = None

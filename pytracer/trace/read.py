@@ -16,7 +16,7 @@ from pytracer._readers import read_calls, read_outline
 from pytracer.common.errors import PytracerError
 from pytracer.common.message import N_, _
 from pytracer.trace.calls import Calls, Splits
-from pytracer.trace.events import Alive, Fact, Logged
+from pytracer.trace.events import Alive, Fact, Function, Logged
 from pytracer.trace.process import DAMAGE, Event, Header, Origin, Process
 from pytracer.trace.schema import CODES, FORMAT_VERSION, ROW, ROW_NAMES
 from pytracer.trace.snapshot import Snapshot
@@ -27,9 +27,9 @@ _LAYOUT = " ".join(f"{name}:{dtype.itemsize}" for name, dtype in _COLUMNS)
 _LAYOUT += " splits:list event:text detail:text"
 _CODE_COUNTS = bytes(len(CODES.get(name, ())) for name in ROW_NAMES)
 _ORIGINS = get_args(Origin)
-# There can be thousands of `alive` events, and only the last one is read.
+# There can be thousands of `alive` events, and only the last is read. Source is read when needed.
 _KINDS: list[type[Fact]] = [Snapshot, *Fact.__subclasses__(), *Logged.__subclasses__()]
-_CHECKED_BY_NAME = {kind.NAME: kind for kind in _KINDS if kind not in (Logged, Alive)}
+_CHECKED_BY_NAME = {kind.NAME: kind for kind in _KINDS if kind not in (Logged, Alive, Function)}
 
 
 class NotATrace(PytracerError):

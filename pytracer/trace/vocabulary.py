@@ -42,6 +42,7 @@ class Op(Code):
     STEP = 16
     SPAN = 17
     GRAPH_LAUNCH = 18
+    LANDMARK = 19
 
     @property
     def is_collective(self) -> bool:
@@ -50,6 +51,17 @@ class Op(Code):
     @property
     def is_point_to_point(self) -> bool:
         return self in (Op.SEND, Op.RECV)
+
+
+class Landmark(Code):
+    """The tag of a landmark."""
+
+    BATCH = 1
+    DATA_END = 2
+    FORWARD = 3
+    BACKWARD = 4
+    ZERO_GRAD = 5
+    SYNCED_METRIC = 6
 
 
 class Dtype(Code):

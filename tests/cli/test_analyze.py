@@ -45,6 +45,10 @@ def test_json_is_one_object_with_the_keys_of_the_contract(tmp_path, capsys):
         "suspects": [],
         "group": {"name": "0", "ranks": [0, 1, 2, 3]},
         "seq": 4,
+        "rule": "mismatch.collective",
+        "hosts": ["node0"],
+        "step": None,
+        "cause": None,
     }
 
 

@@ -73,8 +73,9 @@ def test_a_stall_is_said_once_and_so_is_its_end_and_the_job_is_unharmed(tmp_path
     assert "the stall has cleared" in job.output.partition("HOST STALL: rank 2")[2]
     assert "the sum is 6" in job.output
     assert pytracer.analyze(traces).verdict.kind == "healthy"
-    assert f"rank 2 after all_reduce #3 of the default group blocked at {marked_line(script)}" in (
-        flat(watched)
+    assert (
+        f"rank 2 after all_reduce #3 of the default group is blocked at {marked_line(script)}"
+        in (flat(watched))
     )
     assert "ranks 0-1 all_reduce #4 of the default group waits for rank 2" in flat(watched)
 

@@ -50,7 +50,7 @@ def test_forked_workers(play):
 
     assert (verdict.kind, verdict.culprits) == ("host_stall", (0,))
     assert "waits for its worker" in verdict.summary
-    assert "stuck in OpenMP after a fork, at preprocess.py:10" in verdict.summary
+    assert "stuck in OpenMP after a fork at preprocess.py:10" in verdict.summary
     assert "All 4 ranks and workers" in text and "Unset OMP_PROC_BIND" in text
 
 

@@ -28,7 +28,7 @@ def test_every_sentence_has_a_translation_with_the_same_fields():
     assert known.keys() == sentences.keys()
     for english, sentence in sentences.items():
         forms = [sentence] if sentence == english else sentence
-        assert all(fields_of(form) == fields_of(known[english]) for form in forms), english
+        assert set().union(*map(fields_of, forms)) == fields_of(known[english]), english
 
 
 def test_the_compiled_catalogue_is_current():

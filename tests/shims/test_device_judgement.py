@@ -239,7 +239,7 @@ def test_a_rank_that_aborts_on_an_error_of_its_own_device_is_no_victim():
     verdict = report_of(ranks).verdict
 
     assert (verdict.kind, verdict.culprits) == ("rank_died", (5,))
-    assert "Its device reported an uncorrectable ECC error (CUDA error 214)." in verdict.evidence
+    assert "Its device reported cudaErrorECCUncorrectable (CUDA error 214)." in verdict.evidence
 
 
 def one_host_behind(*native):

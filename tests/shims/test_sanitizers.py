@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from pytracer.common.installation import library_path
-from pytracer.ingest.sources import load_attempts
+from pytracer.trace.read import read_file
 from pytracer.trace.vocabulary import Op
 from support.environments import CHECKOUT, check
 from support.processes import run, started, wait_until
@@ -38,8 +38,8 @@ def check_many_writers(program, directory, env):
         result = run(program, {**settings, **env, "STAND_IN_DIR": directory})
 
     assert (result.returncode, result.stderr) == (0, ""), result.stderr
-    processes = {p.header.pid: p for trace in load_attempts([traces]) for p in trace.ranks.values()}
-    counts = [(process.calls()["op"] <= Op.RECV).sum() for process in processes.values()]
+    processes = [read_file(path).process for path in traces.glob("rank*.arrow")]
+    counts = [(process.calls()["op"] <= Op.RECV).sum() for process in processes]
     assert sorted(counts) == [CALLS_OF_A_WRITER] * 5 + [8 * CALLS_OF_A_WRITER]
 
 

@@ -26,6 +26,8 @@ def be_rank(request, rank):
     output = os.open(scratch / f"rank{rank}.out", os.O_WRONLY | os.O_CREAT)
     os.dup2(output, 1)
     os.dup2(output, 2)
+    if "LOCAL_WORLD_SIZE" in os.environ:
+        os.environ["LOCAL_RANK"] = str(rank)
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(request["ranks"]), SCRATCH=str(scratch))
     sys.argv = [request["script"], *request["arguments"]]
     sys.path[:0] = [str(Path(request["script"]).parent), str(Path(__file__).parent.parent / "jobs")]

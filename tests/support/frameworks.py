@@ -24,3 +24,8 @@ def hugging_face():
     # LLaMA-Factory imports it and text models never use it. PyPI's needs a CUDA build of torch.
     (site_packages(bin_.parent) / "torchaudio.py").touch()
     return bin_
+
+
+def lightning_and_trainer():
+    packages = "lightning==2.6.6", "accelerate==1.11.0", "transformers==5.6.0"
+    return with_packages("lightning", *packages)

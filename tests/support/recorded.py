@@ -15,7 +15,7 @@ RECORDED = TESTS / "analysis/recorded"
 with tarfile.open(RECORDED / "jobs.tar.xz") as _archive:
     JOB_NAMES = [member.name for member in _archive if member.isdir()]
 TRACED_JOBS = [name for name in JOB_NAMES if not name.startswith(("dumps", "log-"))]
-BASELINES = {"nccl-algo-differs": "demo"}
+BASELINES = {"nccl-algo-differs": "demo", "slower-steps": "quick-steps"}
 
 
 def unpack(path, directory):

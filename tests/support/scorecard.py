@@ -1,6 +1,7 @@
 """Runs each fault job under pytracer and under Flight Recorder, and prints who named the rank."""
 
 import argparse
+import contextlib
 import re
 import sys
 import tempfile
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pytracer
 from pytracer.common.message import name_ranks
+from support.causes import BUGS, framework_launcher, report_on, torch_launcher
 from support.processes import JOBS
 from support.warm_start import warm_launcher
 
@@ -106,6 +108,24 @@ def main():
     print(
         f"\nIn {silent_ranks} of torchfrtrace's non-answers, the one missing dump is the culprit's."
     )
+    if not args.faults:
+        print_causes()
+
+
+def print_causes():
+    """Flight Recorder names no line to change, so this table has no column for it."""
+    print(f"\n{'bug':32}{'culprit':10}{'cause line':12}step")
+    grades = Counter()
+    for in_frameworks, launcher in ((False, torch_launcher), (True, framework_launcher)):
+        with tempfile.TemporaryDirectory() as scratch, launcher() as running:
+            for bug in (bug for bug in BUGS.values() if bool(bug.needs) == in_frameworks):
+                with contextlib.redirect_stdout(None):
+                    verdict = report_on(running, bug, Path(scratch, bug.name)).verdict
+                culprit = "right" if list(verdict.culprits) == bug.culprits else "wrong"
+                step = "" if bug.step is None else "right" if verdict.step == bug.step else "wrong"
+                grades[bug.grade(verdict)] += 1
+                print(f"{bug.name:32}{culprit:10}{bug.grade(verdict):12}{step}", flush=True)
+    print("\ncause line:", ", ".join(f"{grades[g]} {g}" for g in ("right", "wrong", "no answer")))
 
 
 def _cell(answer, culprits):

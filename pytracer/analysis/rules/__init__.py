@@ -35,6 +35,7 @@ from pytracer.analysis.rules.warnings import (
     config_differences,
     environment,
     missing_evidence,
+    step_time,
 )
 
 RULES = (
@@ -66,6 +67,7 @@ RULES = (
     clock_offset.clock_offset,
     config_differences.config_differences,
     config_differences.since_baseline,
+    step_time.step_time,
     environment.environment,
     missing_evidence.missing_evidence,
     slow_stage.slow_stage,

@@ -1,6 +1,7 @@
 """The phrases that rules and reports share. They import this package as `say`."""
 
 from pytracer.analysis.wording.calls import data, group, options, position
+from pytracer.analysis.wording.causes import inside_frameworks, suspect_from, with_cause
 from pytracer.analysis.wording.processes import command, device, devices, ending, name, stance, who
 from pytracer.analysis.wording.quotes import first_line, quotes, short_list, trace_next_time
 from pytracer.analysis.wording.stacks import at, came_from, line, origin, path, place, site, stack

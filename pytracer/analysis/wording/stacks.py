@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Sequence
+from contextvars import ContextVar
 from itertools import groupby
 
-from pytracer.analysis.model.frames import PLUMBING, own_frames, package_of
 from pytracer.analysis.model.processes.stack_location import own_line, since_fork
+from pytracer.common.frames import PLUMBING, own_frames, package_of
 from pytracer.common.message import _, _n
 from pytracer.trace.calls import Call
 from pytracer.trace.events import Frame
@@ -13,6 +14,7 @@ from pytracer.trace.process import Process
 from pytracer.trace.snapshot import Snapshot
 
 _MOST_FRAMES = 3
+FULL_STACKS = ContextVar("full_stacks", default=False)
 
 
 def place(frame: Frame) -> str:
@@ -21,6 +23,8 @@ def place(frame: Frame) -> str:
 
 def stack(frames: Sequence[Frame]) -> str:
     """`train.py:88 in step  >  moe.py:412 in route  >  (deepspeed, 9 frames)`"""
+    if FULL_STACKS.get():
+        return "  >  ".join(str(frame) for frame in frames if package_of(frame) != "pytracer")
     if not (own := own_frames(frames)[-_MOST_FRAMES:]):
         return ""
     last = max(index for index, frame in enumerate(frames) if frame is own[-1])

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from pytracer.analysis.model import Job, Task
-from pytracer.analysis.model.frames import package_of
 from pytracer.analysis.model.processes.stack_location import UNNAMED_COLLECTIVE
 from pytracer.analysis.model.processes.stall_causes import Link, Stall, StallCause
 from pytracer.analysis.wording import processes, stacks
+from pytracer.common.frames import package_of
 from pytracer.common.launchers import program_of
 from pytracer.common.message import N_, _, _n, duration, name_ranks
 from pytracer.trace.snapshot import Lock, Snapshot

@@ -19,14 +19,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--run", metavar="ID", help="the run, or RUN/ATTEMPT (default: the latest)")
     parser.add_argument("--baseline", metavar="DIR", help="show what changed since this good run")
+    parser.add_argument("--full-stacks", action="store_true", help="show every frame of a stack")
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write the page of `view`")
 
 
 def execute(args: argparse.Namespace) -> int:
     batch_work.prepare()
+    from pytracer.analysis.wording.stacks import FULL_STACKS
     from pytracer.api import diagnose
     from pytracer.report.text import render_text
 
+    FULL_STACKS.set(args.full_stacks)
     diagnosis = diagnose(args.paths, args.run, args.baseline)
     report = diagnosis.report
     if args.json:

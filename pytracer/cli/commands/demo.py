@@ -15,7 +15,7 @@ from pathlib import Path
 
 from pytracer.common.errors import PytracerError
 
-_DEFAULT = "mismatch"
+_DEFAULT = "skipped-batch"
 _MARK = ".pytracer-demo"  # in a directory that a demo may use again
 
 

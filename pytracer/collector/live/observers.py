@@ -8,6 +8,7 @@ from pytracer.collector.live.abort import Abort
 from pytracer.collector.live.family import Family
 from pytracer.collector.live.follow import Live
 from pytracer.collector.live.limits import Limits
+from pytracer.collector.source import SourceSaver
 from pytracer.common.errors import PytracerError
 
 
@@ -17,4 +18,4 @@ def detached_observers() -> list[Observer]:
     except PytracerError:
         limits = Limits()  # there is nobody to tell, and a misspelt limit must not end a job
     live = Live(Family(), limits)
-    return [HookBuilder(), *live.observers(), Abort(live, None)]
+    return [SourceSaver(), HookBuilder(), *live.observers(), Abort(live, None)]

@@ -55,7 +55,8 @@ class Pulse:
         if any(event.name == "graphs" for event in events):
             self._with_visible_replays.add(recording)
         # Giving up, and the clean-up that follows it, is no progress.
-        if not failed and (len(calls) or any(map(_is_milestone, events))):
+        has_called = (calls["op"] != Op.LANDMARK).any()
+        if not failed and (has_called or any(map(_is_milestone, events))):
             age = (time.time_ns() - recording.feed.progress_ns) / 1e9
             self.quiet = min(self.quiet, max(age, 0))
             self.beats += 1

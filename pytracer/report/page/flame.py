@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Any
 
 from pytracer.analysis import wording as say
-from pytracer.analysis.model.frames import own_frames, package_of
+from pytracer.common.frames import own_frames, package_of
 from pytracer.common.message import N_, _, _n, name_ranks
 from pytracer.report.page.roles import Roles
 from pytracer.report.page.stacks import without_tracer

@@ -124,7 +124,9 @@ def sources_html(trace: Trace, ranks_seen: int, version: str) -> str:
 
 def _body(finding: Finding) -> str:
     evidence = [_tag("li", line) for line in finding.evidence]
-    facts = _table(finding.table) + f"<ul>{''.join(evidence[:_OPEN_EVIDENCE])}</ul>"
+    listing = _table(finding.listing)
+    facts = listing and f'<div class="cause">{listing}</div>'
+    facts += _table(finding.table) + f"<ul>{''.join(evidence[:_OPEN_EVIDENCE])}</ul>"
     if rest := evidence[_OPEN_EVIDENCE:]:
         facts += _folded(
             _n("{count:,} more line", "{count:,} more lines", len(rest)),

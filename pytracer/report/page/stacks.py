@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pytracer.analysis.model.frames import own_frames, package_of
+from pytracer.common.frames import own_frames, package_of
 from pytracer.trace.process import Frame, Process
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from pytracer.analysis.model.frames import own_frames, package_of
+from pytracer.common.frames import own_frames, package_of
 from pytracer.trace.process import Frame
 from pytracer.trace.snapshot import Snapshot
 

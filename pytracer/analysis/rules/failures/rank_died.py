@@ -13,6 +13,7 @@ from pytracer.analysis.model.processes.traced_deaths import device_error_of, fai
 from pytracer.analysis.model.state import VANISHED, outside_kill
 from pytracer.analysis.rules.blame import accuse
 from pytracer.analysis.rules.rule import rule
+from pytracer.analysis.wording.frameworks import CURES_FOR_ERRORS
 from pytracer.common.message import N_, _, _n
 
 _WITHOUT_A_RANK = {
@@ -79,6 +80,8 @@ def _advice(death: Death) -> str:
     who = [death.ranks[0]] if death.ranks else _("that process")
     if "out of memory" in ending.text.lower():
         return _("Lower the batch size or the sequence length, or shard or checkpoint the model.")
+    if cure := next((own for text, own in CURES_FOR_ERRORS.items() if text in ending.text), ""):
+        return _(cure)
     if ending.how == "exception":
         return _("Fix that exception. What the other ranks printed follows from it.")
     if outside_kill(ending) in (signal.SIGKILL, VANISHED):

@@ -1,9 +1,12 @@
 """What to try after a mismatch."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 
+from pytracer.analysis.wording.frameworks import feature_of
 from pytracer.common.message import N_, _
+from pytracer.trace.calls import Call
 from pytracer.trace.events import Frame
 from pytracer.trace.signatures import Field
 from pytracer.trace.vocabulary import Op
@@ -31,6 +34,7 @@ _BY_FIELD = {
 }
 _ZERO_3_FILE = re.compile(r"/deepspeed/runtime/zero/(stage3|partition\w*|parameter_offload)\.py$")
 _FSDP_FILE = re.compile(r"/torch/distributed/(_composable/)?fsdp/")
+_SMALLEST_SHARDED = 100_000  # elements; ZeRO-3 keeps smaller parameters whole
 _EXPERTS = re.compile(r"([\w.]*?)\.?\w*experts?\b")
 _MAKE_LEAF = N_(
     "Under ZeRO-3 every rank must run the same modules in the same order, which routing to "
@@ -42,30 +46,33 @@ _SHARD_AS_ONE = N_(
     "different experts breaks. Run every expert on every rank, with an empty batch if need be; "
     "or shard the MoE block{name} as one unit, and give unused experts a zero gradient."
 )
-_OTHER_CAUSES = N_(
-    "Without experts, look for a branch that depends on the data (a batch with no image, say), "
-    "for generation that ends sooner on some ranks, and for an evaluation or a checkpoint that "
-    "only some ranks run."
-)
+_ROUTED = re.compile(r"(?i)expert|(?<![a-z])moe|mixtral")
 
 
-def advise(
-    fields: Sequence[Field], op: Op, frames: Sequence[Frame], labels: Sequence[str]
-) -> Iterator[str]:
-    """`frames` and `labels` are those of the calls that differ."""
-    different_modules = {Field.OP, Field.PARAMETER, Field.SIZE}.intersection(fields)
-    if different_modules and any(_ZERO_3_FILE.search(frame.file) for frame in frames):
-        yield from _for_sharding(_MAKE_LEAF, labels)
-    elif different_modules and any(_FSDP_FILE.search(frame.file) for frame in frames):
-        yield from _for_sharding(_SHARD_AS_ONE, labels)
+def advise(fields: Sequence[Field], call: Call, stacks: Sequence[Sequence[Frame]]) -> Iterator[str]:
+    """`stacks` are those of the calls that differ."""
+    features = [feature for stack in stacks if (feature := feature_of(stack))]
+    if features and (Field.OP in fields or Field.PARAMETER in fields):
+        yield _(features[0].cure)
+    elif (
+        not any(stacks)
+        and call.op == Op.ALL_GATHER
+        and Field.SIZE in fields
+        and call.count_out >= _SMALLEST_SHARDED
+    ):
+        yield _("If this is DeepSpeed: {advice}", advice=_(_MAKE_LEAF, name=""))
+        yield _(_BY_FIELD[Field.SIZE])
     else:
         yield from (_(_BY_FIELD[field]) for field in fields[:2])
-    if not frames and op == Op.ALL_GATHER and Field.SIZE in fields:
-        yield _("If this is DeepSpeed: {advice}", advice=_(_MAKE_LEAF, name=""))
 
 
-def _for_sharding(fix: str, labels: Sequence[str]) -> Iterator[str]:
+def cure_for_experts(stacks: Sequence[Sequence[Frame]], labels: Sequence[str]) -> str:
+    """Empty unless the calls gather a sharded model's parameters, and some belong to experts."""
+    frames = [frame for stack in stacks for frame in stack]
+    names = [*labels, *(os.path.basename(frame.file) for frame in frames)]
     owners = {found[1] for label in labels if (found := _EXPERTS.match(label))}
-    yield _(fix, name=f" ({min(owners)})" if len(owners) == 1 and all(owners) else "")
-    if not owners:
-        yield _(_OTHER_CAUSES)
+    name = f" ({min(owners)})" if len(owners) == 1 and all(owners) else ""
+    for files, cure in ((_ZERO_3_FILE, _MAKE_LEAF), (_FSDP_FILE, _SHARD_AS_ONE)):
+        if any(map(_ROUTED.search, names)) and any(files.search(frame.file) for frame in frames):
+            return _(cure, name=name)
+    return ""

@@ -5,6 +5,7 @@ from collections import defaultdict
 from pytracer.analysis import wording as say
 from pytracer.analysis.finding import Finding, Findings, Kind
 from pytracer.analysis.model import GroupState, Job
+from pytracer.analysis.model.paths.divergence import find_divergence
 from pytracer.analysis.rules.blame import blame_minority
 from pytracer.analysis.rules.rule import rule
 from pytracer.analysis.wording.repeated_calls import CallsAround, hidden_position
@@ -52,7 +53,10 @@ def _finding(job: Job, group: GroupState) -> Findings:
         )
     else:
         outcome = _("Every rank exited cleanly, so nothing reported it.")
-    yield Finding(
+    pair = sorted([fewest[0], ahead.rank], key=lambda rank: rank not in ranks)
+    found = find_divergence(job, pair, [group], seq)
+    hidden = "" if found and found.explains else hidden_position(having, lacking, True)
+    finding = Finding(
         Kind.MISMATCH,
         "proven",
         _(summary, ranks=ranks, call=say.position(group, call)),
@@ -61,7 +65,7 @@ def _finding(job: Job, group: GroupState) -> Findings:
         seq=seq,
         evidence=[
             say.came_from(ahead.process, call),
-            hidden_position(having, lacking, True),
+            hidden,
             outcome,
         ],
         next_steps=[_("Make every rank of the group issue the same collectives.")],
@@ -71,3 +75,4 @@ def _finding(job: Job, group: GroupState) -> Findings:
         ],
         began_ns=call.issued_ns,
     )
+    yield say.with_cause(finding, found)

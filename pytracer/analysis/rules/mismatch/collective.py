@@ -9,8 +9,9 @@ from pytracer.analysis.finding import Finding, Findings, Kind
 from pytracer.analysis.model import GroupState, Job, Member
 from pytracer.analysis.model.calls.compare import CLASHES_KEPT
 from pytracer.analysis.model.calls.hidden_clash import first_real_clash
+from pytracer.analysis.model.paths.divergence import find_divergence
 from pytracer.analysis.rules.blame import Blame, blame_minority
-from pytracer.analysis.rules.mismatch.advice import advise
+from pytracer.analysis.rules.mismatch.advice import advise, cure_for_experts
 from pytracer.analysis.rules.mismatch.skipped_call import explain_shift
 from pytracer.analysis.rules.rule import rule
 from pytracer.common.message import N_, _, _n, name_ranks, sentences
@@ -87,24 +88,48 @@ def _finding(job: Job, group: GroupState, seq: int, sides: list[Side]) -> Findin
         blame = Blame(suspects=blame.named)
     fields, shown = differences(usual.call, odd.call), sides[:_MOST_SIDES_SHOWN]
     step = min(filter(None, (job.step_of(s.member.process, s.call) for s in both)), default=None)
-    shift, earlier = explain_shift(job, odd.member, usual.member, seq)
-    evidence = [_agreement(sides, seq, step), *_origins(shown[:3]), shift, earlier]
+    found = find_divergence(job, [side.member.rank for side in (odd, usual)], [group], seq)
+    is_explained = found and found.explains
+    shift, earlier = ("", "") if is_explained else explain_shift(job, odd.member, usual.member, seq)
+    stacks = {side.member.rank: side.member.process.stack(side.call.site) for side in (odd, usual)}
+    evidence = [
+        "" if is_explained else _agreement(sides, seq, step),
+        *_origins(shown[:3]),
+        shift,
+        earlier,
+    ]
+    evidence += say.inside_frameworks(stacks)
     evidence += _limits(group, sides, blame)
     table = [_row(job, group, side) for side in shown]
     if rest := [rank for side in sides[_MOST_SIDES_SHOWN:] for rank in side.ranks]:
         table.append((name_ranks(rest), _("other calls")))
     if barrier := any(map(_may_be_barrier, both)) and Field.SIZE in fields:
         evidence.append(_("An all_reduce of 1 element is how NCCL and HCCL log a barrier."))
-    causes = [Field.OP] if shift or barrier else fields  # then no padding or casting would help
-    frames = [frame for side in both for frame in side.member.process.stack(side.call.site)]
-    advice = list(advise(causes, usual.call.op, frames, [usual.label, odd.label]))
-    if step and not earlier:
-        advice.append(
-            _("Treat results from step {step} on as suspect (the first step is 1).", step=step)
-        )
+    # Between different calls, no padding or casting would help.
+    elsewhere = len({tuple((f.line, f.function) for f in stack) for stack in stacks.values()}) > 1
+    causes = [Field.OP] if shift or barrier or is_explained or (elsewhere and found) else fields
+    advice = [*advise(causes, usual.call, list(stacks.values()))]
+    advice.append("" if earlier or (found and found.parting.is_slip) else say.suspect_from(step))
     summary = _summary(group, seq, fields, sides, blame)
     finding = Finding(Kind.MISMATCH, "proven", summary, *blame, group.ref, seq, evidence, advice)
-    return replace(finding, table=table, began_ns=min(side.call.issued_ns for side in shown))
+    began_ns = min(side.call.issued_ns for side in shown)
+    finding = replace(finding, table=table, step=step, began_ns=began_ns)
+    finding = say.with_cause(finding, found, _symptom(group, seq, odd, usual))
+    if cure := cure_for_experts(list(stacks.values()), [usual.label, odd.label]):
+        return replace(finding, next_steps=[cure, say.suspect_from(finding.step)])
+    return finding
+
+
+def _symptom(group: GroupState, seq: int, odd: Side, usual: Side) -> str:
+    if odd.label and usual.label:
+        return ""
+    own, theirs = (
+        _("{op} at {place}", op=side.call.op, place=say.site(side.member.process, side.call.site))
+        for side in (odd, usual)
+    )
+    said = N_("It shows at {call}: {ranks} issued {own}, and {others} {theirs}.")
+    call = say.position(group, Call(seq=seq))
+    return _(said, call=call, ranks=odd.ranks, own=own, others=usual.ranks, theirs=theirs)
 
 
 def _may_be_barrier(side: Side) -> bool:

@@ -1,9 +1,11 @@
 """Says whether a rank that is out of step skipped a call or made an extra one."""
 
+import numpy as np
+
 from pytracer.analysis import wording as say
 from pytracer.analysis.model import Job, Member
-from pytracer.analysis.model.frames import own_frames
 from pytracer.analysis.wording.repeated_calls import CallsAround, hidden_position
+from pytracer.common.frames import own_frames
 from pytracer.common.message import N_, _
 from pytracer.trace.calls import Column
 
@@ -35,12 +37,13 @@ def explain_shift(job: Job, odd: Member, usual: Member, seq: int) -> tuple[str, 
     if same_line or (own.op == other.op and not skipped):
         return "", ""
     if_skipped, if_extra = hidden_position(theirs, ours, True), hidden_position(ours, theirs, True)
-    if _is_further_down(ours, theirs):
+    # In a loop, a call further down may as well lie after the step that the others have ended.
+    if _is_further_down(ours, theirs) and not _has_made(ours, theirs):
         said = N_(
             "Rank {rank} seems to have skipped the {op}: it is further down the same function."
         )
         return _(said, rank=odd.rank, op=other.op), if_skipped
-    if _is_further_down(theirs, ours) and not skipped:
+    if _is_further_down(theirs, ours) and not (skipped or _has_made(theirs, ours)):
         said = N_("Rank {rank}'s {op} seems to be an extra call: the others are further down.")
         return _(said, rank=odd.rank, op=own.op), if_extra
     said = N_("Rank {rank} skipped the {theirs}, made an extra {own}, or took another branch.")
@@ -71,6 +74,13 @@ def _is_further_down(ours: CallsAround, theirs: CallsAround) -> bool:
         if a != b:
             return (a.file, a.function) == (b.file, b.function) and a.line > b.line
     return False
+
+
+def _has_made(ours: CallsAround, theirs: CallsAround) -> bool:
+    """Whether we made their call in an earlier round."""
+    site = say.site(theirs.process, theirs.call().site)
+    earlier = np.unique(ours.calls["site"][: ours.at]).tolist()
+    return any(say.site(ours.process, own) == site for own in earlier)
 
 
 def _named(around: CallsAround) -> str:

@@ -204,7 +204,10 @@ def _is_shown_absent(job: Job, joint: _JointSetUp, rank: int) -> bool:
     # copied, but that takes a whole node's worth of ranks.
     if rank in job.recorded_elsewhere:
         return False
-    if any(s.calls or any(u.ended for u in set_ups_of(s)) for s in job.ranks.values()):
+    ended = (own for state in job.ranks.values() for own in set_ups_of(state) if own.ended)
+    if any(s.calls for s in job.ranks.values()) or any(
+        not u.error or u.failed_by_itself for u in ended
+    ):
         return False
     per_host = Counter(state.process.header.host for state in job.ranks.values())
     return len(job.unseen_ranks) == 1 < min(per_host.values()) and not job.trace.problems

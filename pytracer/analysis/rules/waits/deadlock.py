@@ -1,8 +1,11 @@
 """A cycle of waits, across groups or sends and receives."""
 
+from dataclasses import replace
+
 from pytracer.analysis import wording as say
 from pytracer.analysis.finding import Finding, Findings, Kind
 from pytracer.analysis.model import BlockedCall, Job
+from pytracer.analysis.model.paths.divergence import find_divergence
 from pytracer.analysis.rules.rule import rule
 from pytracer.analysis.rules.waits.deadlock_blame import blame_for_cycle
 from pytracer.common.message import _, name_ranks
@@ -34,7 +37,7 @@ def deadlock(job: Job) -> Findings:
         advice = _("Ranks that share several groups must enter them in the same order.")
     # A message may have been posted early, and then something else holds its rank.
     unsure = sorted({b.waiters[0] for b in cycle if _may_not_hold(job, b)})
-    yield Finding(
+    finding = Finding(
         Kind.DEADLOCK,
         "proven" if all(b.is_long and not b.inferred for b in cycle) and not unsure else "likely",
         _("The waits form a cycle: {path}.", path=_hops(cycle)),
@@ -44,6 +47,13 @@ def deadlock(job: Job) -> Findings:
         next_steps=[advice],
         waits=say.edges(job, job.wait_graph.behind(cycle)),
     ).at(max(cycle, key=lambda blocked: len(blocked.waiters)))
+    if len(cycle) == 2 and all(b.seq and not b.is_message for b in cycle):
+        own, other = sorted(cycle, key=lambda b: -len(set(culprits) & set(b.waiters)))
+        pair = [min(set(a.waiters) & set(b.awaited)) for a, b in ((own, other), (other, own))]
+        found = find_divergence(job, pair, [own.group, other.group], own.seq)
+        if found and found.fork:
+            finding = replace(say.with_cause(finding, found), next_steps=[advice])
+    yield finding
 
 
 def _may_not_hold(job: Job, blocked: BlockedCall) -> bool:

@@ -1,10 +1,12 @@
 """Ranks that others wait for, through any number of groups, and that wait for nobody."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from pytracer.analysis import wording as say
 from pytracer.analysis.finding import Finding, Findings, Kind
 from pytracer.analysis.model import BlockedCall, Job, RankState
+from pytracer.analysis.model.paths.divergence import find_divergence
 from pytracer.analysis.rules.blame import accuse
 from pytracer.analysis.rules.rule import rule
 from pytracer.analysis.wording.repeated_calls import CallsAround, hidden_position
@@ -41,14 +43,16 @@ def missing_rank(job: Job) -> Findings:
         "possible" if not certain else "proven" if is_proven else "likely",
         _summary(job, first, states),
         *accuse(named, certain),
-        evidence=[
-            *evidence,
-            *say.chain(job, chain),
-            *(_skip_or_extra(job, first) if have_left else ()),
-        ],
+        evidence=[*evidence, *say.chain(job, chain)],
         next_steps=list(_advice(job, first, states)),
         waits=say.edges(job, chain),
     ).at(first)
+    if have_left and not first.is_message:
+        absent = [rank for rank in named if rank in first.absent]
+        pair = [absent[0], first.waiters[0]][:: 1 if len(absent) <= len(first.waiters) else -1]
+        found = find_divergence(job, pair, [first.group], first.seq)
+        guesses = () if found and found.explains else _skip_or_extra(job, first)
+        finding = say.with_cause(replace(finding, evidence=[*finding.evidence, *guesses]), found)
     stood_ns = max(wait.waited_ns for wait in first.waits)
     if all(map(_may_await_kernel, states)) and job.may_yet_pass(stood_ns):
         fields = {"time": duration(stood_ns), "call": say.blocked_in(job, first)}
@@ -113,8 +117,6 @@ def _summary(job: Job, blocked: BlockedCall, states: list[RankState]) -> str:
 
 
 def _skip_or_extra(job: Job, blocked: BlockedCall) -> Iterator[str]:
-    if blocked.is_message:
-        return
     if len(blocked.waiters) < len(blocked.absent):
         yield _("It may be an extra call, and then the fault is on {ranks}.", ranks=blocked.waiters)
     else:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pytracer.analysis import wording as say
 from pytracer.analysis.finding import Finding, Findings, warning
 from pytracer.analysis.model import Job, Task
+from pytracer.analysis.model.paths.source import digests_of
 from pytracer.analysis.model.processes.tree import ProcessTree
 from pytracer.analysis.rules.rule import rule
 from pytracer.common.message import N_, _, _n, name_ranks
@@ -22,6 +23,7 @@ _NEW_EACH_RUN = re.compile(
     r"(PYTRACER|TORCHELASTIC|OMPI_COMM_WORLD|PMI)_\w+|(\w+_)?RANK|SLURM_\w*ID|TORCH_\w*CACHE\w*"
 )
 _OWN_NUMBER = ("--node-rank", "--local-rank", "--machine-rank", "--rank")
+_OWN_VALUE = re.compile(r"rank|device|gpu|seed|port|node|host|log|out|dir|shard|-id$|-fork$")
 _MOST_ROWS = 12
 
 
@@ -36,7 +38,8 @@ def config_differences(job: Job) -> Findings:
     for task in tasks:
         # A library that one rank has not loaded yet is no difference. An unset variable is one.
         settings = {name: task.environment.get(name, unset) for name in sorted(names)}
-        for name, value in {**task.description.versions, **settings}.items():
+        own = {**task.description.versions, **settings, **_source(task)}
+        for name, value in (own | _rank_arguments(task)).items():
             values[name][value].append(task)
     if differing := {name: sides for name, sides in values.items() if len(sides) > 1}:
         rows = [
@@ -56,6 +59,22 @@ def config_differences(job: Job) -> Findings:
 def since_baseline(job: Job) -> Findings:
     if job.baseline is not None:
         yield _since_baseline(job.tree, ProcessTree(job.baseline))
+
+
+def _source(task: Task) -> dict[str, str]:
+    """Of the files that call sites pass through. A name that two of them share tells nothing."""
+    digests = digests_of(task.process).items()
+    return {name: f"sha256 {min(own)[:8]}" for name, own in digests if len(own) == 1}
+
+
+def _rank_arguments(task: Task) -> dict[str, str]:
+    """The options, but for those that each process has its own value of."""
+    given = _arguments(task.command) if task.rank is not None else {}
+    return {
+        name: value
+        for name, value in given.items()
+        if name.startswith("--") and not _OWN_VALUE.search(name)
+    }
 
 
 def _name_tasks(tasks: list[Task]) -> str:
@@ -78,11 +97,13 @@ def _since_baseline(tree: ProcessTree, good: ProcessTree) -> Finding:
     for old, new in pairs:
         before, after = _profile(old), _profile(new)
         for name in dict.fromkeys([*after, *before]):
-            unloaded = name.startswith("lib") and not (name in before and name in after)
+            unloaded = (name.startswith("lib") or name.endswith(".py")) and not (
+                name in before and name in after
+            )
             if before.get(name) != after.get(name) and not unloaded:
                 changes.setdefault(name, (before.get(name, unset), after.get(name, unset)))
     if not changes:
-        return warning(_("No version, setting or command differs from the baseline."))
+        return warning(_("No version, setting, command or source file differs from the baseline."))
     names = _listed(list(changes))
     return warning(
         _n(
@@ -120,7 +141,7 @@ def _settings(task: Task) -> Mapping[str, str]:
     kept = {k: v for k, v in task.environment.items() if not _NEW_EACH_RUN.fullmatch(k)}
     if task.rank is not None:
         kept.pop("MASTER_PORT", None)  # launchers often pick a free one
-    return {**task.description.versions, **kept, **_arguments(task.command)}
+    return {**task.description.versions, **kept, **_arguments(task.command), **_source(task)}
 
 
 def _arguments(command: Sequence[str]) -> dict[str, str]:

@@ -2,24 +2,35 @@
 
 import re
 from collections.abc import Sequence
-
-from pytracer.trace.events import Frame
+from typing import Protocol, TypeVar
 
 PLUMBING = ("python", "torch", "pytracer", "typing_extensions")
 _INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\]([^/\\.]+)")
 _STANDARD = re.compile(r"^<frozen |^<string>|/lib/python3\.\d+t?/")
 
 
-def package_of(frame: Frame) -> str | None:
-    """The library that a frame belongs to, or None for the user's own code."""
-    if "/pytracer/capture/" in frame.file:
+class _InFile(Protocol):
+    @property
+    def file(self) -> str: ...
+
+
+_Frame = TypeVar("_Frame", bound=_InFile)
+
+
+def package_of(frame: _InFile) -> str | None:
+    return package_of_file(frame.file)
+
+
+def package_of_file(file: str) -> str | None:
+    """The library that it belongs to, or None for the user's own code."""
+    if "/pytracer/capture/" in file:
         return "pytracer"
-    if installed := _INSTALLED.search(frame.file):
+    if installed := _INSTALLED.search(file):
         return installed[1]
-    return "python" if _STANDARD.search(frame.file) else None
+    return "python" if _STANDARD.search(file) else None
 
 
-def own_frames(stack: Sequence[Frame]) -> list[Frame]:
+def own_frames(stack: Sequence[_Frame]) -> list[_Frame]:
     """The user's frames. If the whole program is installed, those above torch."""
     for ignored in (None, PLUMBING, ("pytracer",)):
         packages = ((frame, package_of(frame)) for frame in stack)

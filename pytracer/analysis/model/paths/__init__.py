@@ -1,0 +1,1 @@
+"""The paths that ranks took through their code, and where those parted."""

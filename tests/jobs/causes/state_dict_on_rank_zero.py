@@ -1,0 +1,24 @@
+"""Only rank 0 asks for the full state dict of a sharded model."""
+
+# expect {"culprits": [0], "step": 4, "says": "Ask for the state dict on every rank"}
+import torch
+import torch.distributed as dist
+from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+
+from training import DEVICE, ones
+
+model = torch.nn.Sequential(torch.nn.Linear(24, 24), torch.nn.Linear(24, 24)).to(DEVICE)
+mesh = init_device_mesh(DEVICE.type, (3,))
+for module in (*model, model):
+    fully_shard(module, mesh=mesh)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+for step in range(1, 9):
+    optimizer.zero_grad()
+    model(ones(24)).sum().backward()
+    optimizer.step()
+    if step % 4 == 0:
+        if dist.get_rank() == 0:  # cause
+            get_model_state_dict(model, options=StateDictOptions(full_state_dict=True))
+        dist.barrier()
