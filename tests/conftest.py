@@ -14,9 +14,10 @@ from support.recorded import RECORDED, unpack
 
 def pytest_configure():
     os.environ.pop("PYTRACER_LANG", None)
-    # A suite started in the background ignores SIGINT, and so would every job that it starts.
-    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+    # A suite started in the background ignores these, and so would every job that it starts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (signal.SIGQUIT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
 
 
 @pytest.fixture(scope="session")

@@ -109,7 +109,7 @@ LatestRows::LatestRows(FileWindow& file, ArrowStream& stream) : d_file(file) {
 void LatestRows::copyColumn(size_t column, size_t width, char* out) const {
     for (const Run& run : d_runs) {
         const char* values = bytes(d_batches[run.batch].columns[column]).data();
-        memcpy(out + run.to * width, values + run.from * width, run.length * width);
+        std::copy_n(values + run.from * width, run.length * width, out + run.to * width);
     }
 }
 

@@ -90,7 +90,9 @@ def _finding(job: Job, group: GroupState, seq: int, sides: list[Side]) -> Findin
     step = min(filter(None, (job.step_of(s.member.process, s.call) for s in both)), default=None)
     found = find_divergence(job, [side.member.rank for side in (odd, usual)], [group], seq)
     is_explained = found and found.explains
-    shift, earlier = ("", "") if is_explained else explain_shift(job, odd.member, usual.member, seq)
+    shift, earlier = explain_shift(job, odd.member, usual.member, seq)
+    if found and found.explains:
+        shift, earlier = "", "" if found.fork else earlier
     stacks = {side.member.rank: side.member.process.stack(side.call.site) for side in (odd, usual)}
     evidence = [
         "" if is_explained else _agreement(sides, seq, step),
