@@ -1,14 +1,14 @@
 def read_outline(
-    path: bytes, layout: str, /
+    file: bytes | memoryview, layout: str, /
 ) -> tuple[str, list[tuple[str, int, str]] | None, int, int, int, int]:
     """The header; the events, or None if the columns differ from `layout`; the number of batches;
     the time of the last call; the bytes that are whole; and the bytes in all.
 
-    Raises OSError, or ValueError if the file is malformed.
+    `file` is a path, or a view of the contents. Raises OSError, or ValueError if it is malformed.
     """
 
 def read_calls(
-    path: bytes, layout: str, limit: int, code_counts: bytes, /
+    file: bytes | memoryview, layout: str, limit: int, code_counts: bytes, /
 ) -> tuple[int, bytes, bytes, bytes, bytes]:
     """From the first `limit` bytes: the number of calls, their columns end to end, and the starts,
     ends and values of their splits. A code beyond its column's count is read as 0.

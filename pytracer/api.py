@@ -4,16 +4,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pytracer.analysis.engine import judge
-from pytracer.analysis.finding import Ranked, warning
+from pytracer.analysis.finding import Finding, Kind, Ranked, warning
 from pytracer.analysis.model import Diagnosis, Job
 from pytracer.common.errors import PytracerError
 from pytracer.common.message import _
-from pytracer.ingest.sources import PathLike, load_attempts
+from pytracer.ingest.paths import PathLike
+from pytracer.ingest.sources import load_attempts
 from pytracer.report.text import render_text
 from pytracer.trace.process import DAMAGE
 from pytracer.trace.trace import Trace
 
 RESTARTED = "engine.restarted"
+_MOST_LISTED = 8
 
 
 class Report(Ranked):
@@ -24,7 +26,7 @@ class Report(Ranked):
 
 
 def analyze(*paths: PathLike, run: str | None = None, baseline: PathLike | None = None) -> Report:
-    """The verdict on the latest run's last faulty attempt, or on `run`."""
+    """The verdict on the latest run's last faulty attempt, a log's last launch, or `run`."""
     report = diagnose(paths, run, baseline).report
     return Report(report.verdict, report.findings)
 
@@ -53,6 +55,9 @@ def diagnose_trace(trace: Trace, baseline: Trace | None = None) -> Diagnosis:
 
 
 def _last_faulty(attempts: list[Trace], baseline: Trace | None) -> Diagnosis:
+    if len(attempts) > 1 and not any(p.sees.process for trace in attempts for p in trace.processes):
+        earlier = [diagnose_trace(trace) for trace in attempts[-1 - _MOST_LISTED : -1]]
+        return _with_history(diagnose_trace(attempts[-1], baseline), earlier, len(attempts))
     latest = None
     for trace in reversed(attempts):
         diagnosis = diagnose_trace(trace, baseline)
@@ -73,4 +78,28 @@ def _with_outcome(faulty: Diagnosis, latest: Diagnosis) -> Diagnosis:
     )
     restart = warning(summary, evidence=[verdict.summary], rule=RESTARTED)
     findings = restart, *faulty.report.findings
-    return replace(faulty, report=replace(faulty.report, findings=findings))
+    verdict = _with_recovery(faulty.report.verdict, latest)
+    return replace(faulty, report=Report(verdict, findings))
+
+
+def _with_history(last: Diagnosis, earlier: list[Diagnosis], count: int) -> Diagnosis:
+    summary = _("The log holds {count} launches or restarts. This is the last.", count=count)
+    outcomes = [
+        _("{name}: {verdict}", name=own.job.trace.name, verdict=own.report.verdict.summary)
+        for own in earlier
+    ]
+    findings = warning(summary, evidence=outcomes, rule=RESTARTED), *last.report.findings
+    verdict = last.report.verdict
+    if earlier[-1].job.logs.job_failed:
+        verdict = _with_recovery(verdict, last)
+    return replace(last, report=Report(verdict, findings))
+
+
+def _with_recovery(verdict: Finding, latest: Diagnosis) -> Finding:
+    outcome, logs = latest.report.verdict.kind, latest.job.logs
+    trains = outcome is Kind.INCONCLUSIVE and logs.trains_on
+    if outcome is not Kind.HEALTHY and not trains:
+        return verdict
+    return replace(
+        verdict, summary=_("The job recovered after a restart. {verdict}", verdict=verdict.summary)
+    )

@@ -38,13 +38,16 @@ FileWindow::FileWindow(const std::string& path, uint64_t limit)
     if (fstat(d_descriptor, &status) == 0) d_size = std::min<uint64_t>(status.st_size, limit);
 }
 
+FileWindow::FileWindow(std::string_view contents) : d_contents(contents), d_size(contents.size()) {}
+
 FileWindow::~FileWindow() {
-    close(d_descriptor);
+    if (d_descriptor >= 0) close(d_descriptor);
 }
 
 std::string_view FileWindow::read(uint64_t offset, uint64_t length) {
     if (offset > d_size || length > d_size - offset) throw Malformed();
     if (length == 0) return {};
+    if (d_descriptor < 0) return slice(d_contents, offset, length);
     if (offset < d_start || offset + length > d_start + d_length) {
         const uint64_t wanted = std::min(std::max(length, kSmallestRead), d_size - offset);
         if (wanted > d_capacity) d_storage.reset(new char[d_capacity = wanted]);

@@ -16,6 +16,8 @@ class FileWindow {
   public:
     // Throws std::system_error. Bytes from `limit` on are ignored.
     FileWindow(const std::string& path, uint64_t limit);
+    // Over contents that the caller keeps.
+    explicit FileWindow(std::string_view contents);
     FileWindow(const FileWindow&) = delete;
     ~FileWindow();
 
@@ -25,7 +27,8 @@ class FileWindow {
     std::string_view read(uint64_t offset, uint64_t length);
 
   private:
-    int d_descriptor;
+    int d_descriptor = -1;
+    std::string_view d_contents;
     uint64_t d_size = 0;
     std::unique_ptr<char[]> d_storage;
     uint64_t d_capacity = 0;

@@ -1,4 +1,4 @@
-// How the analyser reads a trace file. pytracer/trace/_readers.pyi describes the results.
+// How the analyser reads a trace file. pytracer/_readers.pyi describes the results.
 #include <fcntl.h>
 #include <pybind11/stl.h>
 #include <sys/stat.h>
@@ -22,8 +22,15 @@ py::str decoded(const std::string& text) {
     return py::reinterpret_steal<py::str>(result);
 }
 
-py::tuple outlineOf(const std::string& path, const std::string& layout) {
-    FileWindow file(path, UINT64_MAX);
+FileWindow windowOn(const py::buffer& source, uint64_t limit) {
+    const py::buffer_info info = source.request();
+    const std::string_view bytes(static_cast<const char*>(info.ptr), info.size);
+    if (py::isinstance<py::bytes>(source)) return FileWindow(std::string(bytes), limit);
+    return FileWindow(bytes.substr(0, limit));
+}
+
+py::tuple outlineOf(const py::buffer& source, const std::string& layout) {
+    FileWindow file = windowOn(source, UINT64_MAX);
     ArrowStream stream(file, true);
     py::object events = py::none();
     Outline outline;
@@ -39,9 +46,9 @@ py::tuple outlineOf(const std::string& path, const std::string& layout) {
                           stream.wholeBytes(), file.size());
 }
 
-py::tuple callsOf(const std::string& path, const std::string& layout, uint64_t limit,
+py::tuple callsOf(const py::buffer& source, const std::string& layout, uint64_t limit,
                   const std::string& codeCounts) {
-    FileWindow file(path, limit);
+    FileWindow file = windowOn(source, limit);
     file.read(0, file.size());
     ArrowStream stream(file, false);
     const std::vector<size_t>& widths = stream.widths();

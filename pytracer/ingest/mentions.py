@@ -11,6 +11,13 @@ from typing import Any
 from pytracer.common.ranges import MAX_RANKS
 from pytracer.ingest.voices import Voice
 
+# What a launcher prints first, and what shows that one had been running before.
+STARTS = frozenset(("banner", "master", "start"))
+ENDS = frozenset(
+    {"torchrun_summary", "deepspeed_exit", "spawn_exit", "shell_exit", "rank_exit", "task_exit"}
+    | {"cancelled", "time_limit", "hangup", "finished", "training", "step"}
+)
+CALLS = ("library_call", "hccl_call")  # their repetitions count
 _MOST_PER_NAME = 20_000
 _LARGEST = 1 << 62
 LARGEST_WORLD = 1 << 18  # a larger size in a log is damage, and would be slow to believe
@@ -26,6 +33,7 @@ class Mention:
     quote: str
     labels: dict[str, str] = field(default_factory=dict)  # see Passage.labels
     last: int = 0  # the order of its last repetition
+    time: int = 0  # seconds into the year, if it is needed and its line tells
 
     def number(self, name: str) -> int | None:
         """None if the message lacks it, or has the garbage that torch prints for "none"."""
@@ -46,14 +54,24 @@ class Mentions:
 
     def __init__(self) -> None:
         self._by_name: dict[str, dict[Hashable, Mention]] = defaultdict(dict)
+        self._stretch = 0  # a repetition in what may be another launch is kept
+        self._has_ended = False
 
-    def add(self, mention: Mention, repeats_count: bool = False) -> None:
+    def add(self, mention: Mention) -> None:
+        """In the order of the text."""
         known = self._by_name[mention.name]
         voice, labels = mention.voice, tuple(mention.labels.values())
         speaker = (mention.file, voice.rank, voice.pid, voice.host, labels)
-        key = mention.order if repeats_count else (speaker, str(mention.fields))
-        if key in known or len(known) < _MOST_PER_NAME or repeats_count:
-            known.setdefault(key, mention).last = mention.order
+        is_border = mention.name in STARTS or mention.name == "torchrun_exit"
+        self._stretch += is_border and self._has_ended
+        self._has_ended = mention.name in ENDS or (self._has_ended and not is_border)
+        self._stretch += mention.name == "torchrun_exit"
+        counts = mention.name in CALLS
+        key = mention.order if counts else (self._stretch, speaker, str(mention.fields))
+        if key in known or len(known) < _MOST_PER_NAME or counts:
+            kept = known.setdefault(key, mention)
+            kept.last = max(kept.last, mention.order, mention.last)
+            kept.time = kept.time if is_border else mention.time or kept.time
 
     def __call__(self, *names: str) -> list[Mention]:
         """Those with these names, or all, in the order of the text."""

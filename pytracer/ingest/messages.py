@@ -3,7 +3,7 @@
 An entry has a name, literal cues separated by `|`, and optionally a pattern for what follows the
 cue and one for what precedes it. In a pattern a space is any white space or none, `#name` is a
 number, `@name` a word and `~` a short stretch of anything. What a name means for the verdict is
-in analysis/stated_causes.py, unless a module of this package turns it into calls or endings.
+in analysis/model/log_meanings.py, unless this package turns it into calls or endings.
 """
 
 from __future__ import annotations
@@ -366,7 +366,13 @@ _ENDINGS = (
     Message("out_of_memory", "Cuda failure", r" \d* 'out of memory"),
     Message("crash", "Fatal Python error:", " (?P<how>Segmentation|Bus|Illegal|Floating)"),
     Message("crash", "Segmentation fault (core dumped)|Caught signal 11|Signal: Segmentation"),
-    Message("torchrun_exit", "failed (exitcode:", r" #code\) local_rank: #local \(pid: #pid\)"),
+    Message(
+        "torchrun_exit",
+        "failed (exitcode:",
+        r" #code\) local_rank: #local \(pid: #pid\)",
+        r"(?:\s#agent\s\S{1,200}:\d+\] )?",
+    ),
+    Message("restart", "attempts left; will restart worker group"),
     Message(
         "torchrun_summary",
         "(local_rank:",
@@ -447,9 +453,9 @@ _SCHEDULERS = (
 )
 
 _SIGNS = (
-    _routine(
-        "banner", "Setting OMP_NUM_THREADS environment variable", r"(?:.{0,320}?as needed\.)?"
-    ),
+    Message("start", "nohup: ignoring input|WORLD INFO DICT|Started a local Ray instance"),
+    Message("start", "using world size:|run sh: `|Initializing distributed: GLOBAL_RANK: 0,"),
+    Message("banner", "Setting OMP_NUM_THREADS environment variable", r"(?:.{0,320}?as needed\.)?"),
     _routine("banner", "Rendezvous'ing worker group"),
     _routine("master", "Initializing distributed tasks at:|distributed tasks at:", " @host"),
     _routine(

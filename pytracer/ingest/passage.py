@@ -28,6 +28,7 @@ _SPELLINGS = {
 }
 _ESCAPED_SPACE = re.compile(r"\\[nrt]")
 _DOCKER_JSON = re.compile(r'\{"log": ?"|\\n"(?:, ?"stream":[^{}\n]{0,80})?\}')
+_TIME = re.compile(r"(?:\d{4}[-/](\d\d)[-/](\d\d)|[EWI](\d\d)(\d\d))[T _](\d\d):(\d\d):(\d\d)")
 _NARROWEST_WRAP = 40
 _HEAD_CHARS = 10
 _BORDERS = "|+\u2502"
@@ -64,6 +65,15 @@ class Passage:
 
     def labels(self, position: int) -> dict[str, str]:
         return labels_of(self._raw[self._row(position)])
+
+    def time(self, position: int) -> int:
+        """Seconds into the year, counting 31 days a month; 0 if no line just above tells."""
+        row = self._row(position)
+        found = _TIME.findall(" ".join(line[:200] for line in self._raw[max(0, row - 3) : row + 1]))
+        if not found:
+            return 0
+        month, day, hours, minutes, seconds = (int(part) for part in found[-1] if part)
+        return (((month * 31 + day) * 24 + hours) * 60 + minutes) * 60 + seconds
 
     def _row(self, position: int) -> int:
         return min(bisect_right(self._starts, position), len(self._raw)) - 1

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pytracer.common.message import _
-from pytracer.ingest.mentions import Mention, Mentions
+from pytracer.ingest.mentions import CALLS, ENDS, STARTS, Mention, Mentions
 from pytracer.ingest.messages import MESSAGES, Message
 from pytracer.ingest.passage import Passage
 from pytracer.ingest.prefixes import PREFIX
@@ -17,8 +17,8 @@ from pytracer.ingest.tracebacks import Tracebacks, error_text
 from pytracer.ingest.voices import Voice, voice_at
 
 # Routine messages of which each one matters. Of the others, the first and the last few do.
-_CALLS = ("library_call", "hccl_call")
-_EVERY_ONE = (*_CALLS, "library_init")
+_EVERY_ONE = (*CALLS, "library_init")
+_TIMED = {*STARTS, *ENDS, "torchrun_exit"}
 _FIRST_FEW, _LAST_FEW = 8, 48
 _MOST_PER_PASSAGE = 25_000
 _LEAD_CHARS, _LEAD_CHARS_OF_RANKS = 320, 8000
@@ -45,9 +45,10 @@ class Scanner:
         skimmer, before = Skimmer(), self._found
         for excerpt in skimmer.excerpts(chunks):
             passage = Passage(excerpt)
-            for mention in _Reader(file, passage, self._order).mentions(excerpt):
+            found = _Reader(file, passage, self._order).mentions(excerpt)
+            for mention in sorted(found, key=lambda mention: mention.order):
                 self._found += 1
-                self.mentions.add(mention, repeats_count=mention.name in _CALLS)
+                self.mentions.add(mention)
             self._order += len(passage.text) + 1
         self.whole &= not skimmer.skimmed
         if skimmer.overflowed:
@@ -69,7 +70,7 @@ class _Reader:
     def mentions(self, excerpt: Excerpt) -> Iterator[Mention]:
         for message in MESSAGES:
             # Calls matter where the log ends, and only an unbroken run of them can be compared.
-            skipped = message.name in _CALLS and not excerpt.is_last
+            skipped = message.name in CALLS and not excerpt.is_last
             if not skipped and (excerpt.in_full or not message.routine):
                 found = (self._read(message, m, excerpt) for m in self._matches(message))
                 yield from filter(None, found)
@@ -110,7 +111,8 @@ class _Reader:
         elif message.name == "uncaught":
             groups["text"] = error_text(text, end)
         elif message.name in ("banner", "submitted"):
-            groups["then_silence"] = excerpt.is_last and _is_silence(text[end : end + 20_000])
+            rest = text[end : end + 20_000]
+            groups["then_silence"] = excerpt.is_last and match[0] not in rest and _is_silence(rest)
         fields = {name: value for name, value in groups.items() if value is not None}
         return self._mention(message.name, fields, voice_at(text, start), start, end)
 
@@ -124,7 +126,9 @@ class _Reader:
         shown = " ".join(text[begin : stop if stop >= 0 else begin + _QUOTE_CHARS].split())
         quote = f"{self._file}:{passage.line_number(begin)}: {shown}"
         order = self._order + start
-        return Mention(name, fields, voice, self._file, order, quote, passage.labels(start))
+        time = passage.time(start) if name in _TIMED else 0
+        labels = passage.labels(start)
+        return Mention(name, fields, voice, self._file, order, quote, labels, time=time)
 
 
 def _overlapping(pattern: re.Pattern[str], text: str, step: int) -> Iterator[re.Match[str]]:

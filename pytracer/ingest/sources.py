@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from pytracer.common.errors import PytracerError
 from pytracer.common.message import _
 from pytracer.common.progress_bars import counted
+from pytracer.ingest.paths import PathLike, files_in, is_trace
 from pytracer.trace.process import Process
-from pytracer.trace.read import STREAM_MAGIC, NotATrace, read_file
+from pytracer.trace.read import NotATrace, read_file
 from pytracer.trace.read_ahead import read_ahead
 from pytracer.trace.runs import Run, sort_into_runs
 from pytracer.trace.trace import Trace
 
-PathLike = str | os.PathLike[str]
-
-_PERFETTO_START = b'{"metadata": {"verdict"'
+_LOG_RUN = "log"
 
 
 def load_attempts(
@@ -33,83 +31,48 @@ def load_attempts(
     traced: list[Process] = []
     others: list[Path] = []
     problems: list[str] = []
-    files = list(_files(paths))
+    files = list(files_in(paths))
     for path in read_ahead(counted(files, "reading", "file"), files):
-        if not _looks_like_trace(path):
+        if is_trace(path):
+            traced += _read_trace(path, None, problems)
+        else:
             others.append(path)
-            continue
-        try:
-            contents = read_file(path)
-        except NotATrace as error:
-            problems.append(str(error))
-            continue
-        traced.append(contents.process)
-        if contents.cut_off:
-            contents.process.cut_off = True
-            problems.append(
-                _("{path} is cut off or damaged; its last records are missing", path=path)
-            )
     damaged = bool(problems)
-    untraced = _read_other_files(others, problems)
-    if not traced and not untraced:
+    launches: list[list[Process]] = []
+    if others:
+        from pytracer.ingest.files import read_other_files  # its patterns take a while to compile
+
+        found = read_other_files(others, problems)
+        launches, known = found.launches, len(problems)
+        for path, data in found.packed_traces:
+            traced += _read_trace(path, data, problems)
+        damaged |= len(problems) > known
+    if not traced and not launches:
         more = f" (and {len(problems) - 1} more files)" if len(problems) > 1 else ""
         raise PytracerError(problems[0] + more if problems else _nothing_in(paths))
-    if not traced:
-        return [Trace(untraced, problems=problems, damaged=damaged)]
-    chosen = _select(sort_into_runs(_without_copies(traced)), run, untraced, problems, owners)
+    if not traced and len(launches) == 1:
+        return [Trace(launches[0], problems=problems, damaged=damaged)]
+    if traced:
+        chosen = _select(sort_into_runs(_without_copies(traced)), run, launches, problems, owners)
+    else:
+        chosen = _select([Run(_LOG_RUN, launches)], run, [], problems, ())
     return [replace(trace, damaged=damaged) for trace in chosen]
 
 
-def _read_other_files(paths: list[Path], problems: list[str]) -> list[Process]:
-    if not paths:
+def _read_trace(path: Path, data: bytes | None, problems: list[str]) -> list[Process]:
+    try:
+        contents = read_file(path, data)
+    except NotATrace as error:
+        problems.append(str(error))
         return []
-    from pytracer.ingest.files import read_untraced  # its patterns take a while to compile
-
-    return read_untraced(paths, problems)
+    if contents.cut_off:
+        contents.process.cut_off = True
+        problems.append(_("{path} is cut off or damaged; its last records are missing", path=path))
+    return [contents.process]
 
 
 def _nothing_in(paths: Sequence[PathLike]) -> str:
     return f"no traces in {', '.join(map(str, paths))}; record some with: pytracer run -- COMMAND"
-
-
-def _files(paths: Sequence[PathLike]) -> Iterator[Path]:
-    for path in dict.fromkeys(map(Path, paths)):
-        if os.path.isdir(path):
-            if not os.access(path, os.R_OK | os.X_OK):
-                raise PytracerError(f"{path}: permission denied")
-            yield from _walk(path)
-        elif str(path) == "-" or os.path.exists(path):
-            yield path
-        else:
-            raise PytracerError(f"{path}: no such file or directory")
-
-
-def _walk(directory: Path) -> Iterator[Path]:
-    """Hidden files are the collectors' own, such as a file being rewritten."""
-    for root, directories, names in os.walk(directory):
-        directories[:] = sorted(name for name in directories if not name.startswith("."))
-        found = (Path(root, name) for name in sorted(names) if not name.startswith("."))
-        yield from (path for path in found if os.path.isfile(path) and not _is_no_evidence(path))
-
-
-def _is_no_evidence(path: Path) -> bool:
-    """Reports and exports, which users keep beside traces, and programs, which quote errors."""
-    if path.suffix == ".json":
-        return _start_of(path).startswith(_PERFETTO_START)
-    return path.suffix in (".html", ".parquet", ".py", ".pyc")
-
-
-def _looks_like_trace(path: Path) -> bool:
-    return path.suffix == ".arrow" or _start_of(path).startswith(STREAM_MAGIC)
-
-
-def _start_of(path: Path) -> bytes:
-    """Empty for a pipe, which can be read only once."""
-    try:
-        with open(path if os.path.isfile(path) else os.devnull, "rb") as file:
-            return file.read(64)
-    except OSError:
-        return b""
 
 
 def _without_copies(processes: list[Process]) -> list[Process]:
@@ -121,7 +84,7 @@ def _without_copies(processes: list[Process]) -> list[Process]:
 def _select(
     runs: list[Run],
     wanted: str | None,
-    untraced: list[Process],
+    launches: list[list[Process]],
     problems: list[str],
     owners: Collection[str],
 ) -> list[Trace]:
@@ -129,12 +92,20 @@ def _select(
         count = len(run.attempts)
         return [run.name] if count == 1 else [f"{run.name}/{n}" for n in range(1, count + 1)]
 
+    def logged(run: Run, number: int) -> list[Process]:
+        """Launches and attempts are paired from the last one back."""
+        back = len(run.attempts) - number + 1 if len(launches) > 1 else 1
+        is_paired = len(launches) == 1 or (run is runs[-1] and back <= len(launches))
+        return launches[-back] if is_paired else []
+
     everything = [name for run in runs for name in names(run)]
     if owners and not wanted:
         runs = [run for run in runs if run.owners & {*owners}] or [r for r in runs if not r.owners]
     wanted = wanted or (runs[-1].name if runs else "of this command")
     chosen = [
-        Trace([*processes, *untraced], name, problems, [n for n in everything if n != name])
+        Trace(
+            [*processes, *logged(run, number)], name, problems, [n for n in everything if n != name]
+        )
         for run in runs
         for number, (name, processes) in enumerate(zip(names(run), run.attempts, strict=True), 1)
         if wanted in (run.name, f"{run.name}/{number}")

@@ -1,26 +1,23 @@
-"""From a path to its bytes, a chunk at a time: standard input, gzip and UTF-16 included."""
+"""Files as chunks of bytes, and those as text: standard input and UTF-16 included."""
 
 from __future__ import annotations
 
 import codecs
 import contextlib
-import gzip
 import io
 import re
 import sys
-import zlib
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any
 
 import charset_normalizer
 
-from pytracer.common.message import N_, _
+from pytracer.common.message import N_
 
 CHUNK_BYTES = 1 << 20
 _SAMPLE_BYTES = 8192
-_GZIP_MAGIC = b"\x1f\x8b"
 _ENCODINGS = ["utf_8", "gbk", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _NEVER_IN_TEXT = re.compile(rb"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
 
@@ -29,32 +26,65 @@ class Unreadable(Exception):
     """Its argument is a template with the field `path`."""
 
 
-def read_chunks(
-    path: Path, problems: list[str], advance: Callable[[int], object]
-) -> Generator[bytes, None, None]:
-    """A damaged gzip file gives what precedes the damage, and a problem.
+def read_chunks(path: Path, advance: Callable[[int], object]) -> Generator[bytes, None, None]:
+    """`advance` is told how many bytes were read."""
+    with contextlib.nullcontext(sys.stdin.buffer) if str(path) == "-" else open(path, "rb") as file:
+        for chunk in chunks_of(file):
+            advance(len(chunk))
+            yield chunk
 
-    `advance` is told how many bytes of the file were read.
-    """
-    with contextlib.ExitStack() as stack:
-        file = sys.stdin.buffer if str(path) == "-" else stack.enter_context(open(path, "rb"))
-        source = cast(io.BufferedIOBase, file)
-        if cast(io.BufferedReader, file).peek(2)[:2] == _GZIP_MAGIC:
-            source = stack.enter_context(gzip.GzipFile(fileobj=cast(IO[bytes], file)))
-        chunk, told = bytearray(), 0
-        try:
-            while piece := source.read1(CHUNK_BYTES - len(chunk)):
-                chunk += piece
-                position = file.tell() if file.seekable() else told + len(piece)
-                advance(position - told)
-                told = position
-                if len(chunk) == CHUNK_BYTES:
-                    yield bytes(chunk)
-                    chunk.clear()
-        except (EOFError, zlib.error, gzip.BadGzipFile):
-            problems.append(_("{path} is a damaged gzip file; its end is missing", path=path))
-        if chunk:
-            yield bytes(chunk)
+
+def chunks_of(file: IO[bytes]) -> Iterator[bytes]:
+    """In small reads, so that what precedes an error is not lost with it."""
+    chunk = bytearray()
+    read = getattr(file, "read1", file.read)
+    try:
+        while piece := read(CHUNK_BYTES - len(chunk)):
+            chunk += piece
+            if len(chunk) == CHUNK_BYTES:
+                yield bytes(chunk)
+                chunk.clear()
+    except Exception:
+        yield bytes(chunk)
+        raise
+    if chunk:
+        yield bytes(chunk)
+
+
+def lines_as_chunks(lines: Iterable[bytes]) -> Iterator[bytes]:
+    chunk = bytearray()
+    for line in lines:
+        chunk += line
+        while len(chunk) >= CHUNK_BYTES:
+            yield bytes(chunk[:CHUNK_BYTES])
+            del chunk[:CHUNK_BYTES]
+    yield bytes(chunk)
+
+
+class _ChunkReader(io.RawIOBase):
+    def __init__(self, chunks: Iterator[bytes]):
+        self._chunks, self._left = filter(None, chunks), memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._left = self._left or memoryview(next(self._chunks, b""))
+        count = min(len(buffer), len(self._left))
+        buffer[:count], self._left = self._left[:count], self._left[count:]
+        return count
+
+
+def as_file(chunks: Iterator[bytes]) -> IO[bytes]:
+    return io.BufferedReader(_ChunkReader(chunks), CHUNK_BYTES)
+
+
+def held(chunks: Iterator[bytes], most_bytes: int) -> bytes:
+    whole = io.BytesIO()
+    for chunk in chunks:
+        if whole.tell() + whole.write(chunk) > most_bytes:
+            raise Unreadable(N_("{path} is too large to hold in memory; unpack or split it"))
+    return whole.getvalue()
 
 
 def as_text(first: bytes, rest: Iterator[bytes]) -> Iterator[bytes]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 from dataclasses import dataclass
@@ -43,21 +44,22 @@ class Contents:
     cut_off: bool
 
 
-def read_file(path: Path) -> Contents:
-    name = os.fsencode(path)
+def read_file(path: Path, data: bytes | None = None) -> Contents:
+    """`data` is the contents of a file that is not on disk."""
+    name = os.fsencode(path) if data is None else memoryview(data)
     try:
         header_json, events, batches, last_call_ns, whole_bytes, size = read_outline(name, _LAYOUT)
     except OSError as error:
         raise NotATrace(_("{path} cannot be read: {why}", path=path, why=error.strerror)) from None
     except ValueError:
-        raise NotATrace(_why_malformed(path)) from None
+        raise NotATrace(_why_malformed(path, data)) from None
     header = _header(path, header_json)
     if events is None:
         raise NotATrace(_("{path} is damaged: its columns are not those of a trace", path=path))
     if batches < 2 and not (events or last_call_ns):  # the first holds only the dictionaries
         raise NotATrace(_("{path} is cut off before its first record", path=path))
     # Only as far as the events go: the job may have written more since.
-    load_calls = partial(_read_calls, name, whole_bytes)
+    load_calls = partial(_read_calls, path, name, whole_bytes)
     process = Process(str(path), header, starmap(Event, events), load_calls, last_call_ns)
     try:
         for event in process.events:
@@ -70,10 +72,10 @@ def read_file(path: Path) -> Contents:
     return Contents(process, whole_bytes, cut_off=whole_bytes < size)
 
 
-def _why_malformed(path: Path) -> str:
-    if not path.is_file():
+def _why_malformed(path: Path, data: bytes | None) -> str:
+    if data is None and not path.is_file():
         return _("{path} is not a regular file", path=path)
-    with path.open("rb") as file:
+    with path.open("rb") if data is None else io.BytesIO(data) as file:
         start = file.read(len(STREAM_MAGIC))
     if not start:
         return _("{path} is empty", path=path)
@@ -102,11 +104,11 @@ def _header(path: Path, text: str) -> Header:
     return header
 
 
-def _read_calls(path: bytes, limit: int) -> Calls:
+def _read_calls(path: Path, file: bytes | memoryview, limit: int) -> Calls:
     try:
-        count, data, *splits = read_calls(path, _LAYOUT, limit, _CODE_COUNTS)
+        count, data, *splits = read_calls(file, _LAYOUT, limit, _CODE_COUNTS)
     except (OSError, ValueError):
-        raise NotATrace(f"{os.fsdecode(path)} changed while it was read; try again") from None
+        raise NotATrace(f"{path} changed while it was read; try again") from None
     columns, offset = {}, 0
     for name, dtype in _COLUMNS:
         columns[name] = np.ndarray((count,), dtype, data, offset)

@@ -133,6 +133,11 @@ class LogMessages:
         ended = self("exit", "launcher_stop", "aborted", "work_timeout", "peer_lost")
         return bool(ended) or any(message.raised.unhandled for message in self("exception"))
 
+    @cached_property
+    def trains_on(self) -> bool:
+        """Whether it shows steps, and no trouble."""
+        return bool(self("training")) and not (self.job_failed or self(*TIMEOUTS))
+
     def was_survived(self, message: LogMessage) -> bool:
         """Buffered output often comes after the error that ended a job, so both are needed."""
         return not self.job_failed and self.follows(message, "training", "finished")

@@ -5,6 +5,7 @@ import torch.distributed as dist
 from torch import nn
 from torch._dynamo.utils import counters
 from torch.distributed.fsdp import fully_shard
+
 from training import layers, report, train
 
 

@@ -4,6 +4,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.distributed.pipelining import PipelineStage, Schedule1F1B
+
 from training import STEPS, layers, read_shard, report
 
 dist.init_process_group("gloo")

@@ -4,6 +4,7 @@ import os
 
 import torch.distributed as dist
 from torch import nn
+
 from training import layers, train
 
 ATTEMPT = os.environ["TORCHELASTIC_RESTART_COUNT"]

@@ -1,6 +1,7 @@
 """DDP under torch.multiprocessing.spawn."""
 
 import torch.multiprocessing
+
 from training import train_ddp
 
 if __name__ == "__main__":

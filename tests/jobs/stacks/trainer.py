@@ -4,8 +4,9 @@ import os
 
 import tiny_llama
 import torch
-from training import STEPS, read_shard, report
 from transformers import Trainer, TrainerCallback, TrainingArguments
+
+from training import STEPS, read_shard, report
 
 
 class Progress(TrainerCallback):

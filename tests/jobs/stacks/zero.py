@@ -4,6 +4,7 @@ import sys
 
 import deepspeed
 import torch
+
 from training import STEPS, layers, read_shard, report
 
 sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None  # minutes of compiling, unused

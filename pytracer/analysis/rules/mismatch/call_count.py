@@ -55,7 +55,9 @@ def _finding(job: Job, group: GroupState) -> Findings:
         outcome = _("Every rank exited cleanly, so nothing reported it.")
     pair = sorted([fewest[0], ahead.rank], key=lambda rank: rank not in ranks)
     found = find_divergence(job, pair, [group], seq)
-    hidden = "" if found and found.explains and found.fork else hidden_position(having, lacking, True)
+    hidden = (
+        "" if found and found.explains and found.fork else hidden_position(having, lacking, True)
+    )
     finding = Finding(
         Kind.MISMATCH,
         "proven",
