@@ -8,6 +8,7 @@ from pytracer.analysis.model import Job
 from pytracer.analysis.ranking import rank_findings
 from pytracer.analysis.rules import RULES
 from pytracer.analysis.rules.rule import Rule
+from pytracer.analysis.stated_reasons import with_stated_reasons
 from pytracer.common.errors import PytracerError
 from pytracer.common.message import _
 
@@ -22,7 +23,7 @@ def judge(job: Job) -> Ranked:
         findings = [*map(_unproven, findings), doubt]
     ranked = rank_findings(findings)
     verdict, *others = (_with_hosts(job, own) for own in (ranked.verdict, *ranked.findings))
-    return Ranked(verdict, tuple(others))
+    return Ranked(with_stated_reasons(job, verdict), tuple(others))
 
 
 def _with_hosts(job: Job, finding: Finding) -> Finding:

@@ -93,6 +93,7 @@ class Finding:
     is_quoted: bool = False  # it rests on what a log says, not on what was recorded
     is_unlinked: bool = False  # what stopped the job does not follow from it
     may_be_cause: bool = False  # a warning whose fix is worth trying when nothing is proven
+    is_headline: bool = False  # such a warning that belongs in the verdict's first line
     as_consequence: str = ""  # the summary, if another finding is the cause
     internal_error: bool = False
     # For renderers only.

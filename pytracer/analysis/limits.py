@@ -12,7 +12,7 @@ _MOST_NAMED = 4
 
 
 def within_limits(job: Job, finding: Finding) -> Finding:
-    processes = (job.ranks[rank].process for rank in finding.culprits if rank in job.ranks)
+    processes = [job.ranks[rank].process for rank in finding.culprits if rank in job.ranks]
     dumped = [process for process in processes if process.sees.calls_at_one_moment]
     waiters = finding.waits[0].waiters if finding.waits else ()
     over_gloo = any(group.backend == "gloo" for p in dumped for group in p.groups.values())
@@ -24,7 +24,7 @@ def within_limits(job: Job, finding: Finding) -> Finding:
         return _suspecting(replace(finding, confidence="possible"), waiters, [note])
     notes = [
         _("Rank {rank} stands for {path}, whose name gives no rank", rank=p.rank, path=p.source)
-        for p in dumped
+        for p in processes
         if (known := p.latest(Rank)) and known.guessed
     ]
     return _suspecting(finding, (), notes[:_MOST_NAMED]) if notes else finding

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pytracer.analysis.finding import Finding, Kind, Ranked
+from pytracer.common.message import sentences
 
 # Each kind can cause those after it.
 _CAUSES_FIRST = (
@@ -39,6 +40,11 @@ def rank_findings(findings: Sequence[Finding]) -> Ranked:
     if not is_settled:
         leads = (step for note in notes if note.may_be_cause for step in note.next_steps)
         verdict = replace(verdict, next_steps=[*dict.fromkeys((*verdict.next_steps, *leads))])
+    headline = next((note.summary for note in notes if note.is_headline), "")
+    if headline and (not is_settled or verdict.kind in (Kind.DEVICE_FAULT, Kind.COMM_INIT)):
+        parts = verdict.summary, headline
+        order = -1 if verdict.kind is Kind.INCONCLUSIVE else 1
+        verdict = replace(verdict, summary=sentences(*parts[::order]))
     if verdict.kind in _CAUSES_FIRST and not faults and verdict.seq is not None:
         notes = [n for n in notes if (n.kind, n.seq) != (Kind.CONSEQUENCE, verdict.seq)]
     rest = [_as_secondary(f) for f in faults if not _is_restated(f, verdict)]

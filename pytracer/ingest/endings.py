@@ -23,7 +23,8 @@ _SIGNALS = {
     **signal.Signals.__members__,
 }
 _LAUNCHER_ERROR = re.compile(
-    r"[\w.]*(ChildFailedError|CalledProcessError|ProcessRaisedException|ProcessExitedException)"
+    r"[\w.]*(ChildFailedError|CalledProcessError|ProcessRaisedException|ProcessExitedException)|"
+    r".*main process disappeared"
 )
 _MOST_TASKS = 4096
 
@@ -51,6 +52,7 @@ def _add_exception(mention: Mention, roster: Roster) -> None:
     roster.draft(rank, mention).event(
         "exception",
         text=text,
+        detail=fields.get("detail", ""),
         stack=fields.get("stack", []),
         chained=fields.get("chained", False),
         unhandled=fields.get("unhandled", mention.name == "uncaught"),

@@ -12,6 +12,7 @@ from pytracer.ingest.mentions import ENDS, STARTS, Mention, Mentions
 
 # torchrun's --log-dir.
 ATTEMPT_FOLDER = re.compile(r"(.*)\battempt_(\d{1,6})/\d+/[^/]+")
+_GOOD_ENDS = ("finished", "worker_exit", "job_exit")
 _YEAR, _MONTH = 12 * 31 * 86400, 31 * 86400
 _NODES_START_WITHIN = 1800
 
@@ -33,7 +34,7 @@ def split_launches(mentions: Sequence[Mention]) -> list[Mentions]:
 
 
 def _new_launches(mentions: list[Mention]) -> Iterator[int]:
-    """A launcher starts after another has ended. So does the next node's, in logs laid end to end."""
+    """A launcher starts after another has ended. So does the next node's, in joined logs."""
     starts = [
         at
         for (_, before), (at, mention) in pairwise(
@@ -64,7 +65,7 @@ def _is_new_launch(earlier: list[Mention], later: list[Mention]) -> bool:
     gap = _seconds_between(ends, starts)
     if gap is None:
         failed = any(m.name in ("torchrun_summary", "deepspeed_exit") for m in ends)
-        finished = any(m.name == "finished" for m in later) and not next_hosts
+        finished = any(m.name in _GOOD_ENDS for m in later) and not next_hosts
         return bool(hosts & next_hosts) or (failed and finished)
     nodes = max((m.rank("count") or 0 for m in (*earlier, *later) if m.name == "nodes"), default=1)
     is_elsewhere = hosts.isdisjoint(next_hosts) and (bool(hosts and next_hosts) or nodes > 1)
@@ -84,7 +85,7 @@ def _restarts(mentions: list[Mention]) -> Iterator[int]:
             continue
         agents.add(_agent(ended))
         following = mentions[end] if end < len(mentions) else None
-        progress = [m for m in after if m.name in ("training", "step", "finished")]
+        progress = [m for m in after if m.name in ("training", "step", *_GOOD_ENDS)]
         failed_again = following and _agent(following) in agents and bool(summarised)
         is_in_order = (_seconds_between([ended], [*progress, *mentions[end : end + 1]]) or 0) >= 0
         is_announced = any(m.order in announced for m in after)

@@ -9,6 +9,7 @@ from pytracer.ingest.desync import add_desync_report
 from pytracer.ingest.endings import add_endings
 from pytracer.ingest.library_calls import add_library_calls, unfinished_inits
 from pytracer.ingest.mentions import Mention, Mentions, ranks_in
+from pytracer.ingest.pasted_stacks import snapshots_in
 from pytracer.ingest.roster import Roster
 from pytracer.ingest.watchdog import add_watchdog_calls
 from pytracer.trace.process import Process
@@ -16,10 +17,10 @@ from pytracer.trace.process import Process
 # These become calls, groups and endings. Every other message becomes a `stated` event.
 _TRANSLATED = re.compile(
     r"work_status|failed_stack|desync_\w+|library_(call|init)|broken_call|hccl_(call|init|task\w*)"
-    r"|exception|uncaught|out_of_memory|crash|\w+_exit|torchrun_summary|identity|world"
-    r"|launch|devices|per_node"
+    r"|exception|uncaught|out_of_memory|crash|(?!worker|job)\w+_exit|torchrun_summary|identity|world"
+    r"|launch|devices|per_node|ray_rank"
 )
-_SIGNS_OF_LIFE = ("worker", "launcher", "training")
+_SIGNS_OF_LIFE = ("worker", "launcher", "training", "step", "stack", "spawned", "worker_exit")
 
 
 def processes_from(mentions: Mentions, whole: bool) -> list[Process]:
@@ -44,7 +45,8 @@ def processes_from(mentions: Mentions, whole: bool) -> list[Process]:
     world_size = roster.world_size
     if any(rank is not None and rank >= world_size for rank in roster.drafts):
         world_size = 0
-    return [draft.finish(world_size) for draft in roster.drafts.values()]
+    logged = [draft.finish(world_size) for draft in roster.drafts.values()]
+    return [*logged, *snapshots_in(mentions, roster)]
 
 
 def _state(mention: Mention, roster: Roster) -> None:

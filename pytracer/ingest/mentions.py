@@ -15,9 +15,10 @@ from pytracer.ingest.voices import Voice
 STARTS = frozenset(("banner", "master", "start"))
 ENDS = frozenset(
     {"torchrun_summary", "deepspeed_exit", "spawn_exit", "shell_exit", "rank_exit", "task_exit"}
-    | {"cancelled", "time_limit", "hangup", "finished", "training", "step"}
+    | {"cancelled", "time_limit", "hangup", "finished", "worker_exit", "training", "step"}
 )
 CALLS = ("library_call", "hccl_call")  # their repetitions count
+_SIGNS_OF_LIFE = ("training", "saving", "saved", "evaluating", "evaluated", "worker", "launcher")
 _MOST_PER_NAME = 20_000
 _LARGEST = 1 << 62
 LARGEST_WORLD = 1 << 18  # a larger size in a log is damage, and would be slow to believe
@@ -70,6 +71,8 @@ class Mentions:
         key = mention.order if counts else (self._stretch, speaker, str(mention.fields))
         if key in known or len(known) < _MOST_PER_NAME or counts:
             kept = known.setdefault(key, mention)
+            if mention.name in _SIGNS_OF_LIFE:
+                kept.quote = mention.quote
             kept.last = max(kept.last, mention.order, mention.last)
             kept.time = kept.time if is_border else mention.time or kept.time
 

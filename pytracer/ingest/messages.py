@@ -9,8 +9,11 @@ in analysis/model/log_meanings.py, unless this package turns it into calls or en
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+
+from pytracer.common.error_codes import CANN, XID, any_of
 
 
 def _expand(pattern: str) -> str:
@@ -48,6 +51,18 @@ def _routine(name: str, cues: str, after: str = "", before: str = "") -> Message
     return Message(name, cues, after, before, routine=True)
 
 
+def _cann_codes(name: str) -> Message:
+    return Message(
+        name, "error code is|error code:|runtime result =", f" (?P<code>{any_of(CANN[name])})"
+    )
+
+
+def _xid(name: str) -> Message:
+    """Xid 45 only reports the clean-up after another."""
+    code = rf"(?:45\b~caused by previous Xid )?(?P<xid>{any_of(XID[name])})"
+    return Message(name, "Xid (", r"(?P<bus>[\w:.]{1,30})\): " + code)
+
+
 _GROUP = (
     r"\[(?:PG (?:(?:ID \d+ PG )?GUID (?P<guid>[\w-]{1,64})|(?P<pg>[\w-]{1,64}?)) "
     r"(?:\((?P<description>[^\[\]]{0,80})\))? )?Rank #index\] "
@@ -70,6 +85,14 @@ _NCCL_CALL = (
 )
 _RAISED = (r"(?![(\w,])", r"(?<!type\s)")  # not in code, nor in a warning about a heartbeat
 _IN_GROUP = r"(?:.{0,600}?rankId\[#index)?"
+_WORDS = r"(?=(?P<text>.{1,50}))"
+_REASON = r"(?!Exception raised|Traceback|terminate|[\s\[]|[EWI]\d{4}\s|frame \#)(?P<text>.{8,30})"
+# NCCL and its plug-ins warn, and go on.
+_HARMLESS = (
+    "iommu=pt|NUMA auto|being ignored|retrying|non-fatal|ofi-nccl initialization failed|Only EFA "
+    "provider|Failed to initialize \\w+ protocol|Failed to open libib|No device found|MSCCL|"
+    "No eligible providers|Couldn't find any optimal provider|HSA_FORCE_FINE_GRAIN|Unsetting"
+)
 _HEARTBEAT = r"\[@host/#device\]"
 
 _WATCHDOG = (
@@ -168,7 +191,7 @@ _TORCH = (
     ),
     Message("gloo_connect", "connectFullMesh failed"),
     Message("no_interface", "Unable to find address for|no socket interface found"),
-    Message("no_interface", "NET/Socket : no interface found"),
+    Message("no_interface", "NET/Socket : no interface found|No usable listening interface"),
     Message("join_timeout", "RendezvousTimeoutError", *_RAISED),
     Message("store_lost", "RendezvousConnectionError|RendezvousClosedError", *_RAISED),
     Message("store_lost", "RendezvousStateError|RendezvousGracefulExitError", *_RAISED),
@@ -202,6 +225,7 @@ _TORCH = (
     ),
     Message("store_unreachable", "connect() timed out"),
     Message("store_wait", "wait timeout after|Socket Timeout|Timeout waiting for key"),
+    Message("store_wait", "waitForInput: socket", "~timed out after"),
     Message("port_in_use", "server socket has failed to listen on any|EADDRINUSE"),
     Message("port_in_use", "RuntimeError: Address already in use"),
 )
@@ -240,10 +264,34 @@ _NCCL = (
     Message(
         "shared_memory", "Call to posix_fallocate failed|Error while attaching to shared memory"
     ),
+    Message("nccl_connect", "retrying (", r"(?P<tries>\d{2,3})/(?P=tries)\)", "ocket\\w+: ~"),
     Message("shared_memory", "failed to create shared memory file"),
+    Message("nvls", "Failed to bind NVLink SHARP"),
+    Message("nvls", "transport/nvls.cc:", r"\d+ NCCL WARN Cuda failure"),
+    Message("no_network", "Failed to initialize any NET plugin"),
+    Message("no_network", "Error: network", r" \S{1,40} not found"),
+    Message("nic_counts", "Detected mixed local Net device counts"),
+    Message("nccl_memory", "Failed to CUDA calloc|Failed to CUDA malloc"),
+    Message("pinned_memory", "Failed to CUDA host alloc|NET/OFI Unable to register memory"),
+    Message("fabric_error", "NET/OFI Request", r" \w+ completed with error"),
+    Message("iommu", 'Missing "iommu=pt"'),
+    Message(
+        "native_init",
+        "bootstrapInit|ncclCommInitRank|initTransportsRank",
+        r"\w{0,8} \((?:lib|[\w./]+\.cc|\)|\w+=)",
+        r"(?<!failed\s)(?:\sin|\s\s) ",
+    ),
+    Message("ras_dead", "considered dead (unreachable", r"(?:~Process #pid on node @host)?"),
+    Message("ras_silent", "Missing communicator data from"),
+    Message("last_error", "Last error:", rf"(?:\s|\[rank\d+\]:){{0,80}}{_REASON}"),
+    Message("fatal_line", "NCCL WARN", rf"(?!.{{0,120}}?(?:{_HARMLESS})) {_WORDS}"),
+    Message("fatal_line", "HSA_STATUS_ERROR|:efa:cq:|:verbs:cq:|UCX  ERROR|NVRM: Xid", _WORDS),
     Message("pinned_memory", "Call to ibv_reg_mr|Call to ibv_create_cq|Call to ibv_create_qp"),
     Message("old_driver", "CUDA driver version is insufficient"),
-    Message("peer_access", "peer access is not supported between these two devices"),
+    Message(
+        "peer_access",
+        "peer access is not supported between these two devices|failed to peer with device",
+    ),
     Message("init_failed", "ncclCommInitRank failed|ncclCommInitRankConfig failed"),
     Message("init_failed", "Proxy Call to rank", r" \d+ failed \((?:Connect|Setup|Init)"),
     Message("init_failed", "NCCL error in:", r" \S{0,200}NCCLUtils\.[ch]pp"),
@@ -268,14 +316,13 @@ _DEVICES = (
     Message("nvlink", "uncorrectable NVLink error|Invalid access of peer GPU memory over nvlink"),
     Message("device_lost", "has fallen off the bus|GPU is lost"),
     Message("device_lost", "Unable to determine the device handle for"),
-    Message(
-        "xid_hardware",
-        "Xid (",
-        r"(?P<bus>[\w:.]{1,30})\): (?P<xid>48|6[24]|7[49]|9[45]|119|120|14[0359])\b",
-    ),
-    Message("xid_software", "Xid (", r"(?P<bus>[\w:.]{1,30})\): (?P<xid>13|31|43)\b"),
-    Message("npu_memory", "error code is 50705|error code:50705|runtime result = 50705", "[34]"),
-    Message("npu_link", "error code is 507056|error code:507056|runtime result = 507056"),
+    *map(_xid, XID),
+    Message("gpu_hang", "HW Exception by GPU node-"),
+    Message("gpu_memory_fault", "Memory access fault by GPU node-"),
+    *map(_cann_codes, ("npu_memory", "npu_link", "npu_lost", "npu_timeout", "timeout")),
+    Message("npu_lost", "] lost heartbeat"),
+    Message("npu_absent", "EL0001", r"\)?:"),
+    Message("npu_list", "must be configured in ascending order|Set visible device failed"),
     Message("npu_link", "EI0012|EI0013", r"\)?:"),
     Message("npu_port_down", "EJ0002", r"\)?:"),
 )
@@ -288,11 +335,28 @@ _ASCEND = (
         "Notify record from remote rank|Waiting peer rank",
         r":? \[?#peer" + _IN_GROUP,
     ),
-    Message("timeout", "error code is 50704|error code:50704|runtime result = 50704", "[68]"),
+    Message("notify_timeout", "fftsplus task timeout|stuck notify"),
     Message("timeout", "EE1002", r"\)?:"),
     Message("link_timeout", "EI0006", r"\)?:"),
     Message("link_timeout", "Getting socket times out|Transport init error"),
-    Message("link_peer", "remoteUserrank[|dst_rank[", r"#peer\]"),
+    Message("link_timeout", "wait socket establish timeout|LINK_ERROR_INFO"),
+    Message("tls_differs", "EI0016", r"\)?:~tls"),
+    Message("tls_state", "TlsStatus", r".{0,800}?\b(?P<state>ENABLE|DISABLE)\b"),
+    Message("npu_port", "specific port[16666] fail"),
+    Message("npu_port", "EI0020", r"\)?:"),
+    Message("hccl_port", "specific port[", r"(?!16666)\d+\] fail"),
+    Message(
+        "fatal_line",
+        "[ERROR] HCCL(|[ERROR] HCCP(|[ERROR] RUNTIME(|[ERROR] DRV(|[ERROR] ASCENDCL(",
+        r"(?![^\n]{0,160}?call trace)[^\[]{0,80}" + _WORDS,
+    ),
+    Message(
+        "fatal_line",
+        "EZ0|EZ1|EZ9|EE0|EE1|EE9|EL0|EL9|EH0|EH9|EI0|EI9|EJ0|EJ9|E39",
+        r"\d{3}\)?(?::|\[PID)(?! Inner Error)" + _WORDS,
+        r"(?<!\w)",
+    ),
+    Message("link_peer", "remoteUserrank[|dst_rank[", r"#peer\]", r"(?:localUserrank\[#own\]~)?"),
     Message("hccl_arguments", "EI0005", r"\)?:"),
     Message("hccl_arguments", "CMD information", r" \w+ check fail"),
     Message("hccl_absent", "EI0015", r"\)?:"),
@@ -309,8 +373,8 @@ _ASCEND = (
     ),
     Message("hccp", "EJ0001", r"\)?:"),
     Message("hccp", "Failed to initialize the HCCP process"),
-    Message("hccl_port", "EI0019|EI0020|EJ0003", r"\)?:"),
-    Message("hccl_settings", "EI0001|EI0004|EI0008|EI0014|EI0017", r"\)?:"),
+    Message("hccl_port", "EI0019|EJ0003", r"\)?:"),
+    Message("hccl_settings", "EI0001|EI0004|EI0008|EI0014|EI0016|EI0017", r"\)?:(?!~tls)"),
     Message("hccl_transport", "EI0007|EI0009|EI0010|EI0011", r"\)?:"),
     Message("library_error", "EI0003|EI9999", r"\)?:"),
     Message("library_error", "working operator name is Hccl|OPS function error: Hccl"),
@@ -417,6 +481,17 @@ _ENDINGS = (
     ),
     Message("host_memory", "killed due to the node running low on memory"),
     Message("worker_died", "The actor died unexpectedly|A worker died or was killed"),
+    Message("worker_died", "Worker proc", r" \S{1,40} died unexpectedly"),
+    Message("no_script", "can't open file '", r"(?P<script>[^']{1,300})': \[Errno"),
+    Message("time_limit", "DUE TO TIME LIMIT|job killed: walltime|TERM_RUNLIMIT"),
+    Message("hangup", "Received 1 death signal|SIGHUP death signal|closing signal SIGHUP"),
+    Message("hangup", "got signal:", r" 1\b"),
+    Message("engine_wait", "No available shared memory broadcast block"),
+    Message("engine_watchdog", "Watchdog timeout (self.watchdog_timeout|cheduler watchdog timeout"),
+    Message("xla_wait", "This thread has been waiting for", "~may be stuck"),
+    Message("xla_wait", "Termination timeout for", "~exceeded"),
+    Message("resumed", "Thread is unstuck|Application startup complete"),
+    _routine("resumed", "Avg generation throughput:", r" (?:[1-9]|0\.[1-9])"),
     Message("node_failure", "DUE TO NODE FAILURE|srun: error: Node failure on"),
     Message("cancelled", "DUE TO TIME LIMIT|DUE TO PREEMPTION|death signal, shutting down workers"),
     Message("cancelled", "CANCELLED AT", r" [\dT:-]+ \*"),
@@ -452,6 +527,8 @@ _SCHEDULERS = (
     Message("allocated", "has been allocated resources|srun: Step created|Successfully assigned"),
 )
 
+_LOSS_OF = r"(?P<of>(?i:eval|test|val|final|best|train|average)[a-zA-Z]{0,8}[_/\s]?)?"
+
 _SIGNS = (
     Message("start", "nohup: ignoring input|WORLD INFO DICT|Started a local Ray instance"),
     Message("start", "using world size:|run sh: `|Initializing distributed: GLOBAL_RANK: 0,"),
@@ -460,7 +537,7 @@ _SIGNS = (
     _routine("master", "Initializing distributed tasks at:|distributed tasks at:", " @host"),
     _routine(
         "nodes",
-        "--nnodes|--num_nodes|--num_machines|nnodes=|NNODES=|SBATCH --nodes|num_nodes:",
+        "--nnodes|--num_nodes|--num_machines|nnodes=|NNODES=|SBATCH --nodes|num_nodes:|num nodes:",
         r"[=\s]*#count\b(?!:\d)",
     ),
     _routine(
@@ -485,11 +562,39 @@ _SIGNS = (
         r"(?P<rate>[^\]]{0,60})",
         r"(?:(?P<title>[A-Za-z][\w\s()=-]{0,60}): )?\d{1,3}",
     ),
-    _routine("training", "'loss':|loss=|loss:|Loss:|loss =|lm loss", r" \d"),
-    _routine("training", "loss|Loss", r" \d+\.\d"),
-    _routine("saving", "Saving model|Saving checkpoint|saving checkpoint"),
-    _routine("finished", "exits successfully|worker group successfully finished|'train_runtime'"),
+    _routine("training", "'loss':|loss=|loss:|Loss:|loss =|lm loss", r" \d", _LOSS_OF),
+    _routine("training", "loss|Loss", r" \d+\.\d", _LOSS_OF),
+    _routine(
+        "step",
+        "iteration|Iteration|step|Step|iter|Iter",
+        r"['\x22]?[\s:=\[(]{1,12}(?P<done>\d{1,12})(?![\d.])"
+        r"(?: / (?P<total>\d{1,12})|(?=[^\n]{0,200}?[Ll]oss))",
+        r"(?<![a-zA-Z_])(?<!\sat\s)(?<!Evaluating\s)(?:global_)?",
+    ),
+    _routine("saving", "Saving model|Saving checkpoint|saving checkpoint|aving final"),
+    _routine(
+        "saved", "uccessfully saved|weights saved in|file saved in|heckpoint saved|odel saved"
+    ),
+    _routine("saved", "index located at|Saved model|Saved checkpoint|saved to|is ready now"),
+    _routine("evaluating", "Running Evaluation|Running Prediction|Evaluating on|Evaluating iter"),
+    _routine("evaluated", "validation loss at|'eval_runtime'|eval metrics *|predict metrics *"),
+    _routine("loop_over", "[after training is done]"),
+    _routine("finished", "'train_runtime'|train metrics *|End time of running main"),
     _routine("finished", "Training completed|Training complete|Training finished"),
+    _routine("finished", "Finished training|Finished Training|Final validation metrics"),
+    _routine("finished", "Training time|Total training time", r":? \d"),
+    _routine("finished", "`Trainer.fit` stopped:|Avg bus bandwidth"),
+    Message("spawned", "spawned with command:", r" (?P<command>\[[^\]]{0,4000})", "process #pid "),
+    Message("worker_exit", "exits successfully", "", "Process #pid "),
+    _routine("job_exit", "worker group successfully finished|State: COMPLETED (exit code 0"),
+    _routine(
+        "teardown", "destroy_process_group() was not called|process group has NOT been destroyed"
+    ),
+    _routine(
+        "teardown", "Destroy COMPLETE|Abort COMPLETE", "", r"rank 0 nranks \d+ [\w\s]{0,60}- "
+    ),
+    _routine("teardown", "wandb: Run summary|wandb: Find logs at|Process group destroyed"),
+    Message("ray_rank", ") world_rank=", "#rank", r"ip=@host, pid=#pid"),
     _routine(
         "worker", "NCCL INFO|NCCL WARN|NCCL version|[rank|[Rank |[Gloo]|[c10d]|] HCCL(|ProcessGroup"
     ),
@@ -501,17 +606,15 @@ _SIGNS = (
 
 MESSAGES = (*_WATCHDOG, *_TORCH, *_NCCL, *_DEVICES, *_ASCEND, *_ENDINGS, *_SCHEDULERS, *_SIGNS)
 
+
+def _cues(messages: Iterable[Message]) -> str:
+    cues = (cue for message in messages for cue in message.cues.split("|"))
+    return "|".join(re.escape(cue).replace(r"\ ", " ") for cue in cues)
+
+
 # For RE2. A bare "Error" would select too many lines.
-SURE_CUES = "|".join(
-    [
-        r"\]: ?[\w.]+(?:Error|Exception)",
-        *(
-            re.escape(cue).replace(r"\ ", " ")
-            for message in MESSAGES
-            if not message.routine and message.cues != "Error|Exception"
-            for cue in message.cues.split("|")
-        ),
-    ]
-)
+_RARE = [m for m in MESSAGES if not m.routine and m.cues != "Error|Exception"]
+SURE_CUES = r"\]: ?[\w.]+(?:Error|Exception)|" + _cues(m for m in _RARE if m.name != "fatal_line")
 POSITION_CUES = r"\] \[[^\]]*Rank \d+\] +(?:Watchdog caught|Received a|failure detected|Timeout at)"
-ALARM_CUES = rf"[a-z](?:Error|Exception)(?::|\s*$)|{SURE_CUES}"
+ALARM_CUES = rf"[a-z](?:Error|Exception)(?::|\s*$)|{SURE_CUES}|"
+ALARM_CUES += _cues(m for m in _RARE if m.name == "fatal_line")

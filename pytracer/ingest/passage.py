@@ -75,6 +75,11 @@ class Passage:
         month, day, hours, minutes, seconds = (int(part) for part in found[-1] if part)
         return (((month * 31 + day) * 24 + hours) * 60 + minutes) * 60 + seconds
 
+    def stamp(self, position: int) -> str:
+        """The time on its line, as it is written."""
+        found = _TIME.search(self._raw[self._row(position)], 0, 200)
+        return found[0].lstrip("EWI") if found else ""
+
     def _row(self, position: int) -> int:
         return min(bisect_right(self._starts, position), len(self._raw)) - 1
 

@@ -19,7 +19,8 @@ PREFIX = re.compile(
       (?P<mark>\[rank\d{{1,7}}\]:)                          # torch; kept
     | \[\d{{1,9}},(?P<mpi>\d{{1,7}})\]<std(?:out|err)>:     # mpirun --tag-output
     | \[[A-Za-z_]{{1,20}}(?<!rank)(?P<local>\d{{1,3}})\]:   # torchrun --tee
-    | \((?P<actor>[\w.<>]{{1,80}})?[ ]?(?:rank=\d{{1,7}}[ ])?pid=\d[^()\n]{{0,60}}\)  # Ray
+    | \((?P<actor>[\w.<>]{{1,80}})?[ ]?(?:rank=\d{{1,7}}[ ])?pid=(?P<pid>\d{{1,9}})
+      (?:,[ ]ip=(?P<ip>[\w.:]{{1,45}}))?[^()\n]{{0,60}}\)       # Ray
     | \[pod/[^\]\s]{{1,200}}\] | \[std(?:out|err)\] | std(?:out|err)(?:[ ][FP][ ]|:)  # kubectl
     | \[{_TIME}\]:?
     | {_TIME}(?::|[ ]\|)?(?=\s|$)
@@ -49,7 +50,7 @@ def without_prefixes(lines: list[str]) -> list[str]:
 
 
 def labels_of(line: str) -> dict[str, str]:
-    """What the launchers' prefixes say of a line: `mpi`, `task`, `local`, `actor`, `host`."""
+    """What the launchers' prefixes say of a line: `mpi`, `task`, `local`, `host`, and Ray's."""
     return {name: value for m in _prefixes(line) for name, value in m.groupdict().items() if value}
 
 

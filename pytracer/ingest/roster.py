@@ -51,6 +51,10 @@ class Roster:
             return mention.voice.rank if mention.voice.rank < MAX_RANKS else None
         if mention.voice.pid and process_key(mention) in self._by_process:
             return self._by_process[process_key(mention)]
+        pid, address = mention.labels.get("pid"), mention.labels.get("ip")
+        for worker in ((pid, address), (pid, None)):
+            if worker in self._by_ray_worker:
+                return self._by_ray_worker[worker]
         if mention.name == "timeout" and mention.fields.get("guid") == "0":  # the default group
             return mention.rank("index")
         if {mention.voice.index} == self._reported:
@@ -135,10 +139,20 @@ class Roster:
     @cached_property
     def _by_process(self) -> dict[ProcessKey, int]:
         pairs = [(process_key(m), m.rank("index")) for m in self._world_inits]
-        pairs += [(("", m.number("pid") or 0), m.rank("rank")) for m in self._mentions("identity")]
+        named = (m for m in self._mentions("identity") if m.rank("rank") is not None)
+        pairs += [(("", m.number("pid") or 0), m.rank("rank")) for m in named]
         ranks = agreed(pairs)
         # Two processes with one number were in different communicators of that size.
         return ranks if len(set(ranks.values())) == len(ranks) else {}
+
+    @cached_property
+    def _by_ray_worker(self) -> dict[tuple[str | None, str | None], int]:
+        """Ray's prefix leaves out the address on the driver's node."""
+        rows = self._mentions("ray_rank")
+        pairs = (
+            ((m.fields["pid"], h), m.rank("rank")) for m in rows for h in (m.fields["host"], None)
+        )
+        return agreed(pairs)
 
     @cached_property
     def _by_pid(self) -> dict[int, int]:

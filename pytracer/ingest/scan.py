@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from pytracer.common.message import _
@@ -11,10 +12,12 @@ from pytracer.ingest.mentions import CALLS, ENDS, STARTS, Mention, Mentions
 from pytracer.ingest.messages import MESSAGES, Message
 from pytracer.ingest.passage import Passage
 from pytracer.ingest.prefixes import PREFIX
+from pytracer.ingest.ras import find_ras_mismatches
 from pytracer.ingest.settings import find_device_table, find_launch
 from pytracer.ingest.skim import Excerpt, Skimmer
+from pytracer.ingest.stack_dumps import find_stacks
 from pytracer.ingest.tracebacks import Tracebacks, error_text
-from pytracer.ingest.voices import Voice, voice_at
+from pytracer.ingest.voices import MARK, Voice, voice_at
 
 # Routine messages of which each one matters. Of the others, the first and the last few do.
 _EVERY_ONE = (*CALLS, "library_init")
@@ -78,6 +81,17 @@ class _Reader:
             for name, find in (("launch", find_launch), ("devices", find_device_table)):
                 for fields, start, end in find(self._text):
                     yield self._mention(name, fields, Voice(start=start), start, end)
+            for name, fields, start, end in find_ras_mismatches(self._text):
+                yield self._mention(name, fields, Voice(), start, end)
+            for fields, start, end in find_stacks(self._text, self._speaker):
+                yield self._mention("stack", fields, voice_at(self._text, start), start, end)
+
+    def _speaker(self, position: int) -> tuple[object, ...]:
+        mark = MARK.search(self._text, max(0, position - 24), position)
+        labels = self._passage.labels(position)
+        return labels.get("mark") or (mark and mark[0]), *(
+            v for k, v in labels.items() if k != "mark"
+        )
 
     def _matches(self, message: Message) -> list[re.Match[str]]:
         found = [
@@ -110,11 +124,16 @@ class _Reader:
             groups, start, end = raised
         elif message.name == "uncaught":
             groups["text"] = error_text(text, end)
+        elif message.name == "step":
+            groups["at"] = self._passage.stamp(start)
         elif message.name in ("banner", "submitted"):
             rest = text[end : end + 20_000]
             groups["then_silence"] = excerpt.is_last and match[0] not in rest and _is_silence(rest)
         fields = {name: value for name, value in groups.items() if value is not None}
-        return self._mention(message.name, fields, voice_at(text, start), start, end)
+        voice = voice_at(text, start)
+        return self._mention(
+            message.name, fields, replace(voice, pid=fields.pop("own_pid", voice.pid)), start, end
+        )
 
     def _mention(
         self, name: str, fields: dict[str, Any], voice: Voice, start: int, end: int

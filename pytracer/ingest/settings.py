@@ -15,8 +15,8 @@ _VALUE = re.compile(r"""(?<=[A-Z])=(?:"([^"\n]{0,200})"|'([^'\n]{0,200})'|([\w,.
 _NAME = re.compile(r"[A-Z][A-Z0-9_]{2,60}\Z")
 _NOT_IN_FORCE = re.compile(r"(?:#\s{0,4}(?:export\s+)?|Setting\s+|Detected\s+)\Z")
 _COMMAND = re.compile(
-    r"(?:torchrun|deepspeed|accelerate\s+launch|llamafactory-cli|python3?(?=\s)|mpirun)"
-    r"(?=\s+(?:\\\s+)?(?:--?[a-z]|train\b|\$|[\w./-]{1,200}\.py))(?:\\\n|\n(?=\s*--)|[^\n]){0,1500}"
+    r"(?:torchrun|deepspeed|accelerate\s+launch|llamafactory-cli|swift|python3?(?=\s)|mpirun)"
+    r"(?=\s+(?:\\\s+)?(?:--?[a-z]|(?:train|sft|pt|rlhf)\b|\$|[\w./-]{1,200}\.py))(?:\\\n|\n(?=\s*--)|[^\n]){0,1500}"
 )
 _ROW = re.compile(r"\|\s*\d[^|]{0,60}\|[^|]{1,40}\|[^|]{0,100}\|")
 _TABLE_CHARS = 40_000

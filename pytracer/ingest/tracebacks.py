@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from pytracer.ingest.voices import MARK, RECORD_START
+from pytracer.ingest.voices import C10_HEADER, MARK, RECORD_START
 
 _STEP = re.compile(
     r'Traceback\s*\(most\s*recent|(?:File\s*"|\u2502\s)([^"\u2502]{1,400}?)'  # Rich draws a box
@@ -27,9 +27,18 @@ _SURVIVED = re.compile(
 _CHAINED = re.compile(r"(?:\s|\[rank\d+\]:)*(?:During\s*handling|The\s*above\s*exception)")
 _TEXT_END = re.compile(
     rf"{RECORD_START.pattern}|{MARK.pattern}|(?<=\.)\s*\n|\n\s*\n|\n\s*\[|```|The\s*above\s*exc|"
+    r"\n\s*(?:\d{4}-\d\d-|\d\d/\d\d/|\d\d:\d\d:|\(\w+\)\s|[\w.-]+@[\w.-]+[:\s]|[$+]\s|\{')|"
     r"CUDA\s*kernel\s*errors|Exception\s*raised\s*from"
 )
-_TEXT_CHARS = 500
+_OF_A_LIBRARY = re.compile(r"\b(?:NPU|ACL|[NH]CCL|OPS)\b|Inner\s*error|acl(?:nn|rt)|Hccl|npu[A-Z]")
+_BODY_END = re.compile(
+    rf"Traceback\s*\(most|{C10_HEADER}|[EWI]\d{{4}}\s+\d\d:\d\d|RuntimeError:|Exception\s*raised|"
+    r"\[(?:INFO|WARNING)\]|terminate\s*called|srun:|slurmstepd|During\s*handling"
+)
+# torch_npu's line after an error.
+_OWN_PROCESS = re.compile(r"\s*\[ERROR\]\s*\S{1,30}\s*\(PID:\s*(\d{1,9}),")
+_COMPILER_HELPER = "tbe/common/repository_manager"
+_TEXT_CHARS, _BODY_CHARS = 500, 3000
 _NEARBY_CHARS, _PREFIX_CHARS = 600, 80
 _BREAK = re.compile(r"\n\s*(\S*)")
 _REACH, _REACH_IF_MARKED = 1200, 20_000
@@ -71,16 +80,38 @@ class Tracebacks:
             return None
         stop = _text_end(text, end) if text.startswith(":", end) else end
         self._ended.update(step.position for step in steps[-1:])
+        stack = [step.frame for step in steps if step.frame]
+        if any(_COMPILER_HELPER in frame[0] for frame in stack) and "EOF" in text[start:end]:
+            return None  # it has only lost its rank
+        body = self._body(start, stop) if _OF_A_LIBRARY.search(text, start, stop) else []
         fields = {
             "text": " ".join(text[start:stop].split()),
-            "stack": [step.frame for step in steps if step.frame],
+            "detail": " ".join(" ".join(text[slice(*piece)] for piece in body).split()),
+            "stack": stack,
             # torch marks only what nothing caught.
             "unhandled": self._rank_at(start) is not None,
-            "extent": stop - start,
+            "extent": (body[-1][1] if body else stop) - start,
             "chained": bool(_CHAINED.match(text, stop, stop + 200)),
             "survived": bool(steps) and self._was_only_logged(steps),
         }
+        if own := _OWN_PROCESS.match(text, stop):
+            fields["own_pid"] = int(own[1])
         return fields, start, stop
+
+    def _body(self, start: int, stop: int) -> list[tuple[int, int]]:
+        """The lines in which a library explains its error, without those of other ranks."""
+        text, rank = self._text, self._rank_at(start)
+        limit = min(len(text), stop + _BODY_CHARS)
+        marks = list(MARK.finditer(text, stop, limit))
+        starts, ends = [stop, *(m.end() for m in marks)], [*(m.start() for m in marks), limit]
+        pieces = []
+        for owner, begin, end in zip([rank, *(m[1] for m in marks)], starts, ends, strict=True):
+            if owner == rank:
+                other = _BODY_END.search(text, begin, end)
+                pieces.append((begin, other.start() if other else end))
+                if other:
+                    break
+        return pieces
 
     def _steps_before(self, position: int) -> list[_Step]:
         rank = self._rank_at(position)

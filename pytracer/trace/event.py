@@ -16,7 +16,17 @@ from pytracer.trace.events import Fact
 _Fact = TypeVar("_Fact", bound=Fact)
 
 # The keys that hold what a job or its owner wrote.
-_PROSE = ("text", "quote", "command", "environment", "problem", "why", "title", "endpoint")
+_PROSE = (
+    "text",
+    "detail",
+    "quote",
+    "command",
+    "environment",
+    "problem",
+    "why",
+    "title",
+    "endpoint",
+)
 _WITHOUT_PROSE = ("alive", "site", "rank", "group", "history", "hook", "shutdown", "function")
 _OTHER_TIMES = {"alive": "polled_ns", "snapshot": "round"}
 _redact_text = lru_cache(maxsize=4096)(redact_text)  # ranks say much the same

@@ -115,6 +115,7 @@ class Raised(Logged, frozen=True, kw_only=True):
     stack: tuple[Frame, ...] = ()
     unhandled: bool = False
     chained: bool = False
+    detail: str = ""  # the lines in which a library explains it
     extent: Int = 0  # of its text in a log
 
 

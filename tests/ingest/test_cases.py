@@ -22,6 +22,8 @@ def test_the_case_gets_its_verdict(case):
     assert verdict["kind"] in expected["kinds"]
     assert expected["culprits"] in (None, verdict["culprits"])
     assert expected["seq"] in (None, verdict["seq"])
+    shown = json.dumps(verdict, ensure_ascii=False).replace(str(case), "")
+    assert [word for word in expected.get("mentions", ()) if word not in shown] == []
     for advice in expected.get("advises", ()):
         assert advice in " ".join(verdict["next_steps"])
 

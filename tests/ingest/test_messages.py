@@ -69,6 +69,7 @@ def test_the_entry_has_a_sample_that_is_found_in_the_middle_of_a_large_log(entry
 
 def test_every_cause_belongs_to_a_message():
     derived = {"init_unfinished", "heartbeat_error", "heartbeat_lost", "heartbeat_stuck"}
+    derived |= {"link_mutual", "ras_behind", "ras_ahead"}
     named = {*MEANINGS, *(name for cause in MEANINGS.values() for name in cause.also)}
 
     assert named - {entry.name for entry in MESSAGES} == derived

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from enum import Enum, auto
 
+from pytracer.common.error_codes import CANN, any_of
+
 
 class Failure(Enum):
     TIMEOUT = auto()
@@ -18,7 +20,8 @@ _TIMEOUT = re.compile(
     r"Timeout waiting for key|"
     r"wait timeout after|Timed out after \d+ seconds waiting for clients|Socket Timeout|"
     r"client socket has timed out|Application timeout caused pair closure|\bEI000[26]\b|"
-    r"RendezvousTimeoutError|Timed out initializing process group|Wait timeout|\b50704[68]\b"
+    r"RendezvousTimeoutError|Timed out initializing process group|Wait timeout|stuck notify|"
+    rf"fftsplus task timeout|Notify register times out|\b{any_of(CANN['timeout'])}"
 )
 _PEER_LOST = re.compile(
     r"Connection (closed|reset) by (remote )?peer|Read error \[|Write error \[|writev \[|"
@@ -29,7 +32,11 @@ _PEER_LOST = re.compile(
 )
 _COMMUNICATION = re.compile(
     r"NCCL|HCCL|nccl[A-Z]|Hccl[A-Z]|[Gg]loo|Dist(Backend|Network|Store)?Error|Rendezvous\w+Error|"
-    r"TCPStore|monitoredBarrier|Connection (reset|refused|closed)|Broken pipe"
+    r"\bERR02\d{3}|TCPStore|monitoredBarrier|Connection (reset|refused|closed)|Broken pipe"
+)
+_OWN_DEVICE = re.compile(
+    rf"(?:CUDA|HIP) error: |\b{any_of(CANN['npu_kernel'])}|(?:aicore|vector core) exception|"
+    r"Cuda failure.{0,10}(?:an illegal|device-side)"
 )
 # What code raises when it goes on with the unfilled output of an aborted collective.
 _AFTERMATH = re.compile(
@@ -43,7 +50,12 @@ _AFTERMATH = re.compile(
 def is_communication_error(text: str) -> bool:
     """Whether a collective raised it, so that it is no fault of the rank's own code."""
     known = classify(text) is not Failure.OTHER or _COMMUNICATION.search(text[:4000])
-    return bool(known) and "out of memory" not in text
+    return bool(known) and "out of memory" not in text and not is_own_device_error(text)
+
+
+def is_own_device_error(text: str) -> bool:
+    """HCCL's kernels fail too when they give up waiting, but then the text says so."""
+    return bool(_OWN_DEVICE.search(text[:4000])) and classify(text) is Failure.OTHER
 
 
 def is_aftermath(text: str) -> bool:

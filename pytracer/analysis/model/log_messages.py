@@ -16,6 +16,7 @@ from pytracer.trace.process import Process
 # Output that only ranks which had found each other can print.
 RUNNING = ("training", "work_timeout", "dump_signal", "notify_timeout", "saving", "timeout")
 TIMEOUTS = ("work_timeout", "dump_signal", "notify_timeout", "timeout", "watchdog_stuck")
+_WENT_ON = ("training", "finished", "worker_exit", "job_exit", "resumed")
 _NUMBERS = ("seq", "index", "other", "timeout", "numel_in", "theirs", "count")
 
 
@@ -36,6 +37,9 @@ class Details(msgspec.Struct, frozen=True):
     why: str = ""
     host: str = ""
     then_silence: bool = False
+    stack: tuple[Frame, ...] = ()
+    of: str = ""  # what a loss is of, as in `eval_loss`
+    at: str = ""  # the time of a step
     # Of a progress bar.
     title: str = ""
     done: str = ""
@@ -91,8 +95,12 @@ class LogMessage:
         return self.raised.text
 
     @property
+    def whole_text(self) -> str:
+        return f"{self.raised.text} {self.raised.detail}"
+
+    @property
     def stack(self) -> tuple[Frame, ...]:
-        return self.raised.stack
+        return self.raised.stack or self.details.stack
 
     def precedes(self, other: LogMessage) -> bool:
         """Only lines of one file have an order."""
@@ -140,4 +148,4 @@ class LogMessages:
 
     def was_survived(self, message: LogMessage) -> bool:
         """Buffered output often comes after the error that ended a job, so both are needed."""
-        return not self.job_failed and self.follows(message, "training", "finished")
+        return not self.job_failed and self.follows(message, *_WENT_ON)

@@ -134,12 +134,6 @@ _FEATURES = (
     ),
 )
 # By the text of the exception that a rank died of.
-CURES_FOR_ERRORS = {
-    "Expected to have finished reduction": N_(
-        "Some parameters got no gradient on this rank, or it skipped a backward. Use every "
-        "parameter in every step, or pass find_unused_parameters=True to DDP."
-    ),
-}
 
 
 def feature_of(stack: Sequence[Frame]) -> Feature | None:

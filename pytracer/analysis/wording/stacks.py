@@ -18,6 +18,8 @@ FULL_STACKS = ContextVar("full_stacks", default=False)
 
 
 def place(frame: Frame) -> str:
+    if not frame.line and not frame.file.endswith(".py"):  # native code, as gdb shows it
+        return f"{frame.function} ({frame.file})" if frame.file else frame.function
     return f"{os.path.basename(frame.file)}:{frame.line} in {frame.function}"
 
 
@@ -44,8 +46,13 @@ def site(process: Process, id_: int) -> str:
 
 
 def origin(process: Process, call: Call) -> str:
-    """Where a call came from: its stack, or the log line that shows it."""
-    return stack(process.stack(call.site)) or process.quote(call.call)
+    return stack(process.stack(call.site))
+
+
+def source(process: Process, call: Call) -> str:
+    """The line of evidence under a call: its stack, or the log line that shows it."""
+    quote = process.quote(call.call)
+    return at(origin(process, call)) or (quote and _("  logged in {quote}", quote=quote))
 
 
 def came_from(process: Process, call: Call) -> str:

@@ -25,6 +25,7 @@ _BUSY = {
     "download": N_("is busy downloading{at}"),
 }
 _STATES = {
+    "": N_("outside any call"),
     "running": N_("running"),
     "sleeping": N_("sleeping"),
     "disk": N_("in the kernel"),
@@ -88,6 +89,10 @@ _WORDS = {
         N_("It polls or sleeps in a loop: check what it waits for."),
     ),
     Stall.IDLE: (N_("is idle{on}"), N_("See what pid {pid} waits for{ptrace}.")),
+    Stall.UNWATCHED: (
+        N_("is at {line}"),
+        N_("Look at {line}. A second dump, or pytracer snapshot, shows whether it moves."),
+    ),
     Stall.BLOCKED: (
         N_("is blocked{on}{at}{gil}"),
         N_("It uses no CPU, so it is waiting for something: look at {line}."),
@@ -185,9 +190,12 @@ def _state(snapshot: Snapshot) -> str:
 
 def _observations(task: Task, snapshot: Snapshot) -> Iterator[str]:
     subject = _("process {pid}", pid=task.pid) if task.rank is None else f"rank {task.rank}"
-    if where := program_of(task.command) if task.rank is None else f"{task.host}, pid {task.pid}":
+    known = task.host, f"pid {task.pid}" if task.pid else ""
+    if where := program_of(task.command) if task.rank is None else ", ".join(filter(None, known)):
         subject = _("{name} ({notes})", name=subject, notes=where)
     facts = [_state(snapshot), f"{snapshot.cpu:.0%} CPU"]
+    if not snapshot.state:
+        facts = [_("its stack is in {path}", path=task.process.source)]
     if snapshot.runnable > 0.2:
         facts.append(
             _("waiting for a CPU {share:.0%} of the time", share=min(snapshot.runnable, 1))

@@ -52,7 +52,7 @@ def _wait(job: Job, blocked: BlockedCall) -> Iterator[str]:
         call=call,
         outcome=outcome,
     )
-    yield stacks.at(stacks.origin(job.ranks[wait.rank].process, job.call_of(wait)))
+    yield stacks.source(job.ranks[wait.rank].process, job.call_of(wait))
 
 
 def whereabouts(job: Job, state: RankState) -> Iterator[str]:
@@ -71,7 +71,7 @@ def whereabouts(job: Job, state: RankState) -> Iterator[str]:
             )
         else:
             yield _("{Who} last issued {call}.", who=who, call=call)
-        yield stacks.at(stacks.origin(process, last[1]))
+        yield stacks.source(process, last[1])
     elif process.sees.life:
         yield _("{Who} made no collective call.", who=who)
     if ending:

@@ -7,7 +7,13 @@ import signal
 from typing import NamedTuple
 
 from pytracer.analysis.finding import Confidence
-from pytracer.analysis.model.error_kinds import is_aftermath, is_communication_error
+from pytracer.analysis.model.error_kinds import (
+    Failure,
+    classify,
+    is_aftermath,
+    is_communication_error,
+    is_own_device_error,
+)
 from pytracer.analysis.model.log_meanings import MEANINGS
 from pytracer.analysis.model.log_messages import TIMEOUTS, LogMessage, LogMessages
 from pytracer.analysis.model.state import ASKED_TO_STOP
@@ -22,6 +28,7 @@ _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.
 # An abort is how torch's watchdog ends a victim.
 _SAY_NOTHING = (*ASKED_TO_STOP, signal.SIGKILL, signal.SIGABRT)
 _PEER_TROUBLE = (*TIMEOUTS, "peer_lost", "aborted", "id_wait", "store_wait", "link_timeout")
+_SAY_MORE = (*MEANINGS.keys() - {"npu_list", "npu_absent"}, "heartbeat", "fingerprints")
 _CUE_CHARS = 50
 
 
@@ -62,19 +69,21 @@ def _own_exceptions(logs: LogMessages) -> list[LogMessage]:
     for message in logs(*_PEER_TROUBLE):
         first_trouble.setdefault(message.rank, message)
     for message in logs("exception"):  # what a rank raises next is only its clean-up failing
-        if message.rank is not None and is_communication_error(message.text):
+        if message.rank is not None and _only_waited(message):
             earlier = first_trouble.setdefault(message.rank, message)
             first_trouble[message.rank] = min(earlier, message, key=lambda s: s.event.order)
-    timeouts, faults = logs(*TIMEOUTS)[:1], logs(*MEANINGS, "heartbeat", "fingerprints")[:1000]
+    timeouts, faults = logs(*TIMEOUTS)[:1], logs(*_SAY_MORE)[:1000]
     timed_out = {s.rank for s in logs("work_timeout")} - {None}
 
     def is_own(error: LogMessage) -> bool:
-        if is_communication_error(error.text) or _STOPPED.match(error.text):
+        if _only_waited(error) or _STOPPED.match(error.text):
             return False
-        if timeouts and is_aftermath(error.text):
+        came_first = is_own_device_error(error.whole_text) and not logs.preceded(error, *TIMEOUTS)
+        if timeouts and is_aftermath(error.text) and not came_first:
             return False
         extent = error.raised.extent + _CUE_CHARS * (not error.stack)
-        if any(0 <= fault.event.order - error.event.order <= extent for fault in faults):
+        inside = (f for f in faults if 0 <= f.event.order - error.event.order <= extent)
+        if any(None in (f.rank, error.rank) or f.rank == error.rank for f in inside):
             return False  # its text is a message that says more
         if error.rank is None:
             return not any(s.precedes(error) for s in first_trouble.values())
@@ -85,6 +94,13 @@ def _own_exceptions(logs: LogMessages) -> list[LogMessage]:
         return not (timeouts and timeouts[0].precedes(error) and error.rank in timed_out)
 
     return [s for s in logs("exception") if _ended_a_rank(logs, s) and is_own(s)]
+
+
+def _only_waited(error: LogMessage) -> bool:
+    whole = error.whole_text
+    if is_own_device_error(whole) or "out of memory" in error.text:
+        return False
+    return is_communication_error(error.text) or classify(whole) is not Failure.OTHER
 
 
 def _ended_a_rank(logs: LogMessages, error: LogMessage) -> bool:
@@ -135,7 +151,7 @@ def _unexplained(logs: LogMessages) -> LoggedDeath | None:
     """A bare exit status: some rank failed, but it may only have followed another."""
     if logs(*_PEER_TROUBLE, *MEANINGS, "heartbeat", "fingerprints", "library_error", "cancelled"):
         return None
-    if any(is_communication_error(s.text) or _STOPPED.match(s.text) for s in logs("exception")):
+    if any(_only_waited(s) or _STOPPED.match(s.text) for s in logs("exception")):
         failed = []
     else:
         failed = [s for s in logs("exit") if signal_of(s) not in _SAY_NOTHING]

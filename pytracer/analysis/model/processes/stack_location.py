@@ -14,7 +14,9 @@ _COLLECTIVE = re.compile(
     r"_?(all_reduce|all_gather|all_to_all|reduce_scatter|broadcast|reduce|gather|scatter|barrier"
     r"|monitored_barrier|send|recv)(_\w+)?"
 )
-_NATIVE_WAIT = re.compile(r"c10d::.*(Work|Reducer).*(wait|finalize_backward)|gloo::.*wait")
+_NATIVE_WAIT = re.compile(
+    r"c10d::.*(Work|Reducer).*(wait|finalize_backward)|gloo::.*wait|c10d::ProcessGroup\w+::(barrier|all)"
+)
 _WORKER_PLUMBING = re.compile(
     r"/(multiprocess(ing)?|concurrent/futures|torch/utils/data|joblib|loky)/|/subprocess\.py$"
     r"|/datasets/utils/py_utils\.py$"

@@ -28,6 +28,7 @@ _ACTIVITIES = {
     "tokenize": re.compile(r"/tokenization_\w+\.py"),
     "download": re.compile(r"/huggingface_hub/file_download\.py"),
 }
+_SYNCHRONIZE = re.compile(r"/torch(?:_npu)?/(cuda|npu)/\w+\.py:synchronize")
 _WORKER_LOOPS = ("_worker_loop", "worker", "_process_worker", "serve_forever", "main")
 _LONGEST_CHAIN = 6
 _POLLING_WAKEUPS = 3
@@ -53,6 +54,7 @@ class Stall(Enum):
     POLLING = auto()
     IDLE = auto()
     BLOCKED = auto()
+    UNWATCHED = auto()  # only its stack is known, from another tool
 
 
 @dataclass(frozen=True)
@@ -163,6 +165,11 @@ def _by_itself(snapshot: Snapshot) -> tuple[Stall, str]:
     driver = next((name for _, name in snapshot.native if name.startswith(FILES + RUNTIMES)), "")
     if driver or re.match(r"/dev/(davinci|nvidia|devmm|hisi)", snapshot.file):
         return Stall.DRIVER, driver or snapshot.file
+    if not snapshot.state and snapshot.stack:
+        runtime = _SYNCHRONIZE.search(f"{snapshot.stack[-1].file}:{snapshot.stack[-1].function}")
+        return (
+            (Stall.DRIVER, f"torch.{runtime[1]}.synchronize") if runtime else (Stall.UNWATCHED, "")
+        )
     if snapshot.state == "disk" and not snapshot.io_bytes:
         return Stall.KERNEL, snapshot.file
     holder = next((thread for thread in snapshot.threads[1:] if thread.holds_gil), None)

@@ -12,7 +12,7 @@ from pytracer.analysis.model.error_kinds import (
     is_aftermath,
     is_communication_error,
 )
-from pytracer.analysis.model.log_meanings import MEANINGS, Meaning
+from pytracer.analysis.model.log_meanings import MEANINGS, NCCL_DEBUG, Meaning
 from pytracer.analysis.model.log_messages import RUNNING, LogMessages
 from pytracer.analysis.rules.blame import Blame, accuse
 from pytracer.analysis.rules.rule import rule
@@ -31,6 +31,7 @@ _STORE_GONE = Meaning(
         "hosts it had ended."
     ),
     N_("Read the first error on rank 0's node."),
+    source=MEANINGS["id_wait"].source,
 )
 
 
@@ -50,6 +51,11 @@ def _stating(logs: LogMessages, what: str) -> list[LogMessage]:
     def meaning(heartbeat: LogMessage) -> str:
         return _HEARTBEATS.get(heartbeat.details.state[0].lower(), "heartbeat_lost")
 
+    if what == "link_mutual":
+        ends = {(m.parts.get("own"), m.parts["peer"]): m for m in logs("link_peer")}
+        return [message for (own, peer), message in ends.items() if (peer, own) in ends]
+    if what == "tls_differs" and len({m.details.state for m in logs("tls_state")}) > 1:
+        return logs(what, "tls_state")
     return logs(what) or [message for message in logs("heartbeat") if meaning(message) == what]
 
 
@@ -115,6 +121,9 @@ def _finding(job: Job, meaning: Meaning, found: list[LogMessage]) -> Finding:
     fields: dict[str, object] = dict.fromkeys(re.findall(r"{(\w+)}", meaning.summary), "?")
     fields |= max(found, key=lambda message: len(message.parts)).parts
     fields["ranks"] = blame.named or _("a rank that the log does not identify")
+    advice = meaning.advice
+    if advice == NCCL_DEBUG and job.logs("last_error"):
+        advice = N_("Act on NCCL's own reason, which follows its 'Last error:'.")
     settled = meaning.confidence == "proven" and (
         blame.culprits or meaning.kind is not Kind.MISMATCH
     )
@@ -124,7 +133,7 @@ def _finding(job: Job, meaning: Meaning, found: list[LogMessage]) -> Finding:
         _(meaning.summary, **fields),
         *blame,
         evidence=[*say.quotes(found, 3), *say.quotes(job.logs(*meaning.also), 2)],
-        next_steps=[_(meaning.advice), "" if settled else say.trace_next_time(job)],
+        next_steps=[_(advice), "" if settled else say.trace_next_time(job)],
         is_quoted=True,
         is_unlinked=_is_unlinked(job, found),
     ).at(job.first_unfinished)
@@ -134,6 +143,7 @@ def _blame(meaning: Meaning, found: list[LogMessage]) -> Blame:
     if meaning.about == "speaker":
         speakers = {message.rank for message in found if message.rank is not None}
         # An error on a link shows at both of its ends.
-        return accuse(speakers, len(speakers) == 1 or meaning.confidence == "proven")
+        is_alone = len(speakers) == 1 and meaning.confidence == "likely"
+        return accuse(speakers, is_alone or meaning.confidence == "proven")
     named = {rank for message in found for rank in message.named}
     return Blame() if meaning.about == "nobody" else accuse(named, meaning.about == "named")

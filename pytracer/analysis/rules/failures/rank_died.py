@@ -13,22 +13,22 @@ from pytracer.analysis.model.processes.traced_deaths import device_error_of, fai
 from pytracer.analysis.model.state import VANISHED, outside_kill
 from pytracer.analysis.rules.blame import accuse
 from pytracer.analysis.rules.rule import rule
-from pytracer.analysis.wording.frameworks import CURES_FOR_ERRORS
+from pytracer.analysis.wording.errors import LESS_HOST_MEMORY, cure_for
 from pytracer.common.message import N_, _, _n
 
 _WITHOUT_A_RANK = {
     "host_memory": (
         N_("was killed because its host ran out of memory"),
-        N_(
-            "Use less host memory (fewer data workers, sharded checkpoints, less offloading), or "
-            "ask for more."
-        ),
+        LESS_HOST_MEMORY,
     ),
     "node_failure": (
         N_("was lost with its node"),
         N_("Ask the scheduler which node failed, and why."),
     ),
-    "worker_died": (N_("died, and Ray does not say why"), N_("Read that worker's log, and dmesg.")),
+    "worker_died": (
+        N_("died, and the log does not say why"),
+        N_("Read that worker's log, and dmesg."),
+    ),
 }
 _FATES = {
     Failure.TIMEOUT: N_("{ranks} timed out"),
@@ -41,7 +41,7 @@ def rank_died(job: Job) -> Findings:
     if (death := job.first_death) is None:
         return
     is_quoted = not death.process.sees.process
-    how, advice = say.ending(death.ending), _advice(death)
+    how, advice = say.ending(death.ending), _advice(job, death)
     if is_quoted and death.messages[0].what in _WITHOUT_A_RANK:
         how, advice = map(_, _WITHOUT_A_RANK[death.messages[0].what])
     is_open = is_quoted and not (death.is_first and death.ranks)
@@ -75,13 +75,13 @@ def _summaries(death: Death, how: str) -> tuple[str, str]:
     return _("{Who} died first: {ended}.", **fields), _("{Who} died: {ended}.", **fields)
 
 
-def _advice(death: Death) -> str:
+def _advice(job: Job, death: Death) -> str:
     ending, host = death.ending, death.process.header.host or _("its host")
     who = [death.ranks[0]] if death.ranks else _("that process")
-    if "out of memory" in ending.text.lower():
-        return _("Lower the batch size or the sequence length, or shard or checkpoint the model.")
-    if cure := next((own for text, own in CURES_FOR_ERRORS.items() if text in ending.text), ""):
-        return _(cure)
+    if cure := cure_for(" ".join([ending.text, *(m.raised.detail for m in death.messages[:1])])):
+        return cure
+    if job.logs("host_memory") and "DataLoader worker" in ending.text:
+        return _(LESS_HOST_MEMORY)
     if ending.how == "exception":
         return _("Fix that exception. What the other ranks printed follows from it.")
     if outside_kill(ending) in (signal.SIGKILL, VANISHED):
@@ -132,7 +132,7 @@ def _last_moments(job: Job, death: Death) -> Iterator[str]:
             else N_("Rank {rank} last issued {call}.")
         )
         yield _(said, rank=rank, call=say.position(*last))
-        yield say.at(say.origin(death.process, last[1]))
+        yield say.source(death.process, last[1])
     yield from _aftermath(job, death)
 
 

@@ -7,6 +7,7 @@ from pytracer.analysis import wording as say
 from pytracer.analysis.finding import Finding, Findings, Kind, inconclusive
 from pytracer.analysis.model import Job
 from pytracer.analysis.model.log_messages import LogMessages
+from pytracer.analysis.model.log_progress import ending
 from pytracer.analysis.rules.rule import rule
 from pytracer.common.message import N_, _
 
@@ -42,6 +43,41 @@ _GISTS = (
         N_("Run again with NCCL_DEBUG=INFO, or on Ascend read the first ERROR in ~/ascend/log."),
     ),
     (
+        ("engine_watchdog",),
+        N_("SGLang's watchdog found a forward pass stuck. The log does not show on which rank."),
+        _SNAPSHOT,
+    ),
+    (
+        ("engine_wait",),
+        N_(
+            "vLLM's engine waits for its workers, which hang or are still compiling. The message "
+            "is not about the size of /dev/shm."
+        ),
+        _SNAPSHOT,
+    ),
+    (
+        ("xla_wait",),
+        N_("XLA's threads wait for a device that has not reached their collective operation."),
+        N_("Look for an error, such as lack of memory, or a branch on one device only."),
+    ),
+    (
+        ("fatal_line", "last_error"),
+        N_("A library or the driver reported an error for which pytracer has no advice."),
+        N_("Start from the first of the quoted lines: later errors often follow from it."),
+    ),
+)
+_FROM_OUTSIDE = (
+    (
+        ("time_limit",),
+        N_("The job was ended at its time limit."),
+        N_("If its last step was just before, ask for more time. If long before, it had hung."),
+    ),
+    (
+        ("hangup",),
+        N_("The job was ended by SIGHUP, which nearly always means that its terminal was closed."),
+        N_("Start it under setsid or tmux. nohup is not enough: torchrun replaces its protection."),
+    ),
+    (
         ("cancelled",),
         N_("The job was ended from outside. The log does not show whether it had hung before."),
         N_("Look in the scheduler's log for a limit or a pre-emption."),
@@ -56,7 +92,6 @@ _NOTES = {
     "ddp_models": N_("DDP's complaint about the models follows from an all-gather that failed."),
     "notify_peer": N_("The peer that HCCL names may itself have been waiting."),
 }
-_SIGNS = ("bar", "training", "saving", "worker", "banner", "launcher", "submitted")
 
 
 @rule("fallback.logs")
@@ -65,29 +100,40 @@ def logs_alone(job: Job) -> Findings:
     if not logs or job.traced or (job.sees_calls and not logs.job_failed):
         return
     again, context = say.trace_next_time(job), [*_where(logs), *observations(job)]
-    for whats, summary, advice in _GISTS:
+    signs = list(say.signs_of_life(logs))
+    stopped = logs("cancelled", "time_limit", "hangup")[:1]
+    troubles = (what for whats, *_words in _GISTS[:-1] for what in whats)
+    came_first = stopped and not logs.preceded(stopped[0], *troubles)
+    for whats, summary, advice in (*_FROM_OUTSIDE, *_GISTS) if came_first else _GISTS:
         if (found := logs(*whats)) and not logs.was_survived(found[-1]):
             peers = {rank for message in logs("notify_peer") for rank in message.named}
             peers -= {message.rank for message in found}
             peers = peers or set(job.silent_ranks if "timeout" in whats else ())
             seqs = (message.details.seq for message in logs("work_timeout"))
             seq = min((seq for seq in seqs if seq is not None), default=None)
-            finding = inconclusive(
-                _(summary), _(advice), again, seq=seq, evidence=[*say.quotes(found, 3), *context]
-            )
+            evidence = [*say.quotes(found, 3), *(signs if came_first else signs[:-1]), *context]
+            finding = inconclusive(_(summary), _(advice), again, seq=seq, evidence=evidence)
             yield replace(finding, suspects=sorted(peers) if len(peers) <= _MOST_SUSPECTS else ())
             return
-    ends = logs("finished")
-    if ends and not logs.job_failed and not logs.follows(ends[-1], "training"):
+    over = None if logs.job_failed else ending(logs)
+    if over and not over.unfinished:
         summary = _("The log shows the job finishing, and no fault.")
-        yield Finding(Kind.HEALTHY, "likely", summary, evidence=say.quotes(ends[-1:]))
+        yield Finding(Kind.HEALTHY, "likely", summary, evidence=say.quotes([over.end]))
+    elif over and over.unfinished:
+        summary = N_("Training is over, but the log does not show the end of what followed it.")
+        if over.unfinished.what == "spawned":
+            summary = N_("Training is over, but the log does not show process {pid} exiting.")
+        yield inconclusive(
+            _(summary, **over.unfinished.parts),
+            _("Saving and evaluating often need every rank: look for a call that only one makes."),
+            _(_SNAPSHOT),
+            evidence=[*say.quotes([over.unfinished, over.end]), *observations(job)],
+        )
     elif logs.job_failed and (failures := logs("exception", "exit")):
         summary = _("The job failed or was stopped, and the log does not show where that began.")
         advice = _("Add what the ranks printed before this, on every node.")
         yield inconclusive(summary, advice, again, evidence=[*say.quotes(failures, 3), *context])
     else:
-        last = sorted(logs(*_SIGNS, "exit"), key=lambda message: message.last)[-1:]
-        signs = [_("The last sign of life is {quote}", quote=quote) for quote in say.quotes(last)]
         summary = _("The log shows no fault, and no rank's position.")
         yield inconclusive(summary, again, _(_SNAPSHOT), evidence=[*signs, *_where(logs)])
 
@@ -98,7 +144,7 @@ def observations(job: Job) -> Iterator[str]:
     yield from (_(note) for what, note in _NOTES.items() if logs(what))
     if any(ended.rank is not None for ended in logs("exit")):
         yield _("The rank that a launcher reports is only the first to exit on its node.")
-    if (saving := logs("saving")) and not logs.follows(saving[-1], "training"):
+    if (saving := logs("saving")) and not logs.follows(saving[-1], "training", "saved"):
         yield _("A checkpoint was being saved: {quote}", quote=saving[-1].event.quote)
     for quote in say.quotes(logs("notify_peer"), 1):
         yield _("A peer is named in {quote}", quote=quote)
@@ -107,8 +153,8 @@ def observations(job: Job) -> Iterator[str]:
 def _where(logs: LogMessages) -> Iterator[str]:
     """The distinct lines at which processes gave up or were interrupted."""
     places: dict[str, int | None] = {}
-    for raised in logs("exception")[:64]:
-        if stack := say.stack(raised.stack):
-            places.setdefault(stack, raised.rank)
+    for shown in logs("exception", "stack")[:64]:
+        if stack := say.stack(shown.stack):
+            places.setdefault(stack, shown.rank)
     for stack, rank in list(places.items())[:3]:
         yield _("{Who} was at {place}", who=_("a process") if rank is None else [rank], place=stack)

@@ -193,8 +193,8 @@ def _origins(sides: list[Side]) -> Iterator[str]:
             yield _("Rank {rank} came from the same place.", rank=rank)
         elif side.call.site:
             yield say.came_from(side.member.process, side.call)
-        elif origin:
-            yield _("Rank {rank} is in {place}", rank=rank, place=origin)
+        elif quote := side.member.process.quote(side.call.call):
+            yield _("Rank {rank}'s call is logged in {quote}", rank=rank, quote=quote)
         previous = origin or previous
 
 

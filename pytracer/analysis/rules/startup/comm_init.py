@@ -306,7 +306,7 @@ def _evidence(job: Job, joint: _JointSetUp) -> Iterator[str]:
     cause = _(", for {call}", call=say.position(group, call)) if call and group else ""
     fields = {"ranks": joint.waiters, "time": duration(joint.waited_ns), "cause": cause}
     yield _("{Ranks} spent up to {time} in that set-up{cause}.", **fields)
-    yield say.at(say.origin(job.ranks[rank].process, call)) if call else ""
+    yield say.source(job.ranks[rank].process, call) if call else ""
     by_error: dict[str, list[int]] = defaultdict(list)
     for set_up in joint.failures:
         by_error[say.first_line(set_up.error)].append(set_up.rank)

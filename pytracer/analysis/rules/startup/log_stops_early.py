@@ -28,11 +28,13 @@ _Sign = tuple[Kind, Confidence, str, list[LogMessage]]
 
 @rule("startup.log_stops_early")
 def log_stops_early(job: Job) -> Findings:
-    if job.sees.process or job.logs(*RUNNING, "finished"):
+    if job.sees.process or job.logs(*RUNNING, "finished", "worker_exit", "job_exit"):
         return
     for kind, confidence, summary, found in [*_gave_up(job.logs), *_fell_silent(job.logs)][:1]:
         evidence = [*say.quotes(found), say.at(say.stack(found[0].stack))]
         advice = [_(_ADVICE[kind]), say.trace_next_time(job)]
+        if found[-1].what == "banner":
+            advice.insert(1, _("If this is only stderr, add the file that holds stdout."))
         finding = Finding(kind, confidence, summary, evidence=evidence, next_steps=advice)
         yield replace(finding, is_quoted=True).at(job.first_unfinished)
 
@@ -62,6 +64,10 @@ def _fell_silent(logs: LogMessages) -> Iterator[_Sign]:
     if waiting and not logs.follows(waiting[0], "store_barrier_done", "bar"):
         summary = _("The log ends while ranks wait for the others to join the store.")
         yield Kind.RENDEZVOUS, "possible", summary, waiting
+    gave_up, several = logs("store_wait"), [m for m in logs("nodes") if m.details.count > 1]
+    if gave_up and several and not logs("exception", "bar", "store_barrier_done", "id_wait"):
+        summary = _("A process timed out at the store, and nothing shows that the nodes ever met.")
+        yield Kind.RENDEZVOUS, "likely", summary, gave_up
     submitted = logs("submitted")[-1:]
     if submitted and submitted[0].details.then_silence and not logs("no_resources", "worker"):
         summary = _("The task was submitted, and nothing shows that the scheduler started it.")

@@ -1,19 +1,11 @@
 """Ranks timed out while a progress bar shows some process still at work."""
 
-import re
-
 from pytracer.analysis import wording as say
 from pytracer.analysis.finding import Finding, Findings, Kind
 from pytracer.analysis.model import SECOND, Job, LogMessage
+from pytracer.analysis.model.log_progress import is_solitary
 from pytracer.analysis.rules.rule import rule
 from pytracer.common.message import _, duration, sentences
-
-# Work that one rank does alone. A training bar stands still during a hang, and proves nothing.
-_SOLITARY = re.compile(
-    r"tokeniz|\bmap\b|filter|convert|preprocess|generating|download|fetching|loading|saving|"
-    r"writing|upload|packing|grouping|extract|caching|examples/s|ba/s|B/s",
-    re.IGNORECASE,
-)
 
 
 @rule("waits.busy_rank")
@@ -58,7 +50,7 @@ def _unfinished(bars: list[LogMessage]) -> list[LogMessage]:
 
 
 def _spans_the_wait(bar: LogMessage, limit: float, at_barrier: bool) -> bool:
-    if _SOLITARY.search(f"{bar.details.title} {bar.details.rate}"):
+    if is_solitary(bar):
         return _seconds(bar) >= limit / 4
     return at_barrier and 0.9 * limit <= _seconds(bar) <= 1.1 * limit
 

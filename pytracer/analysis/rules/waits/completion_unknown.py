@@ -64,7 +64,7 @@ def _all_quiet(job: Job) -> Findings:
         evidence.append(
             _("Rank {rank} last queued {call}.", rank=first.rank, call=say.position(*last))
         )
-        evidence.append(say.at(say.origin(first.process, last[1])))
+        evidence.append(say.source(first.process, last[1]))
     if aborted := [state.rank for state in present if ended_by_watchdog(state)]:
         evidence.append(_("{Ranks} then aborted, as after a timeout.", ranks=aborted))
     if any(state.may_replay_unseen for state in unknown):

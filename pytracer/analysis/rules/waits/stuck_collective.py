@@ -56,6 +56,46 @@ def stuck_collective(job: Job) -> Findings:
     yield finding
 
 
+@rule("waits.first_collective")
+def first_collective(job: Job) -> Findings:
+    """For a log that does not give the world's size. Its set-up needed every rank, though."""
+    timeouts, stalled = job.logs("work_timeout"), job.wait_graph.stalled
+    calls = {(m.details.seq, m.details.op, m.details.numel_in) for m in timeouts}
+    members = {m.details.index for m in timeouts}
+    if job.sees.process or len(calls) != 1 or timeouts[0].details.seq != 1 or len(members) < 2:
+        return
+    is_known = any(len(blocked.waiters) == blocked.group.size for blocked in stalled)
+    if is_known or job.logs("training") or members != set(range(len(members))) or job.silent_ranks:
+        return
+    yield Finding(
+        Kind.STUCK_COLLECTIVE,
+        "likely" if len(members) >= job.trace.world_size else "possible",
+        _(
+            "All {size} ranks in the log timed out in the very first collective, so no data has "
+            "ever passed between them.",
+            size=len(members),
+        ),
+        evidence=say.quotes(timeouts, 2),
+        next_steps=[_transport(job), say.trace_next_time(job)],
+        is_quoted=True,
+        seq=1,
+    ).at(job.first_unfinished)
+
+
+def _transport(job: Job) -> str:
+    backends = (
+        group.backend for state in job.ranks.values() for group in state.process.groups.values()
+    )
+    if "hccl" in backends or any("HCCL" in m.event.quote for m in job.logs("work_timeout")[:1]):
+        return _(
+            "Suspect the transport first: check each NPU's address, link and TLS with hccn_tool."
+        )
+    return _(
+        "Suspect the transport first. If NCCL_P2P_DISABLE=1 cures it, turn off PCIe ACS or the "
+        "IOMMU. Between nodes, try NCCL_IB_DISABLE=1 and check NCCL_SOCKET_IFNAME."
+    )
+
+
 def _is_out_of_date(job: Job, blocked: BlockedCall) -> bool:
     """The others finished it, and wait for nothing. The waiters' traces only stop there."""
     issued_ns = max(member.issued_ns for member in blocked.group.members.values())
@@ -80,6 +120,9 @@ def _advice(job: Job, blocked: BlockedCall) -> Iterator[str]:
         yield _(
             "A kernel in the graph may be stuck too. Run without graphs to see which call it is."
         )
+    on_device = blocked.waits[0].on_device or job.logs("work_timeout")
+    if blocked.seq == 1 and blocked.group.group.is_default and on_device and not blocked.is_message:
+        yield _transport(job)
     yield _("The calls agree, so look below them: a stopped process, a link, a firewall, a device.")
     yield _("While it hangs, run pytracer snapshot on each host. For NCCL, set NCCL_DEBUG=INFO.")
 

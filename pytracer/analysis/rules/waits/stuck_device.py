@@ -73,7 +73,7 @@ def _never_started(job: Job, wait: Wait, ranks: list[int]) -> Iterator[str]:
     )
     who, time = say.who(process), duration(wait.waited_ns)
     yield _("The device of {who} did not reach it in {time}.", who=who, time=time)
-    yield say.at(say.origin(process, wait.call))
+    yield say.source(process, wait.call)
     if not wait.call.op.is_point_to_point and member.issued > wait.seq:
         yield _("Its host went on, and has queued up to #{seq}.", seq=member.issued)
 

@@ -34,8 +34,33 @@ _UNREAD = {
 def environment(job: Job) -> Findings:
     tree = job.tree
     cpus = list(_squeezed(tree)) or _binding_in_command(tree)
-    for finding in (*cpus, *_unread_lists(job), *_unordered_list(tree), *_shared_devices(job)):
+    for finding in (*cpus, *_unread_lists(job), *_unordered_list(tree), *_rank_as_node_rank(tree)):
+        yield replace(finding, may_be_cause=True, is_headline=True)
+    for finding in (*_shared_devices(job), *_iommu(job)):
         yield replace(finding, may_be_cause=True)
+
+
+def _rank_as_node_rank(tree: ProcessTree) -> Findings:
+    for task in tree.tasks:
+        known, command = task.environment, " ".join(task.command)
+        reads_it = re.search(r"llamafactory-cli|\bswift (sft|pt|rlhf)", command)
+        is_unset = "NODE_RANK" not in known and known.get("NNODES", "1") != "1"
+        if reads_it and is_unset and "RANK" in known and "LOCAL_RANK" not in known:
+            yield warning(
+                _("RANK is set, but this launcher reads NODE_RANK, so every node is node 0."),
+                _("Set {setting} instead.", setting=f"NODE_RANK={known['RANK']}"),
+                evidence=[task.description.quote],
+            )
+            return
+
+
+def _iommu(job: Job) -> Findings:
+    if (said := job.logs("iommu")) and not job.logs("training", "finished"):
+        yield warning(
+            _("RCCL misses iommu=pt, without which it can hang. Virtual machines say so falsely."),
+            _("Add iommu=pt to the kernel's command line. NCCL_P2P_DISABLE=1 tests it at once."),
+            evidence=say.quotes(said, 1),
+        )
 
 
 def _squeezed(tree: ProcessTree) -> Findings:
