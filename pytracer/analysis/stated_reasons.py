@@ -21,6 +21,11 @@ def with_stated_reasons(job: Job, verdict: Finding) -> Finding:
     lines = logs("fatal_line")[:_MOST_READ]
     stated = [*logs("last_error", "host_memory")[:_MOST_READ], *lines]
     for message in stated:
+        if (
+            " ".join(message.parts.get("text", "").split()[:3]) in shown
+            and message.what == "last_error"
+        ):
+            continue
         if message not in lines or not logs.follows(message, "training", "finished"):
             shape = re.sub(r"[\d\s]", "", message.parts.get("text", ""))
             distinct.setdefault(shape, message.event.quote)

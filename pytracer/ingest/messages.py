@@ -86,7 +86,9 @@ _NCCL_CALL = (
 _RAISED = (r"(?![(\w,])", r"(?<!type\s)")  # not in code, nor in a warning about a heartbeat
 _IN_GROUP = r"(?:.{0,600}?rankId\[#index)?"
 _WORDS = r"(?=(?P<text>.{1,50}))"
-_REASON = r"(?!Exception raised|Traceback|terminate|[\s\[]|[EWI]\d{4}\s|frame \#)(?P<text>.{8,30})"
+_REASON = (
+    r"(?!Exception raised|Traceback|terminate|[\s\[]|[EWI]\d{4}\s|frame \#)(?=(?P<text>.{8,20}))\S"
+)
 # NCCL and its plug-ins warn, and go on.
 _HARMLESS = (
     "iommu=pt|NUMA auto|being ignored|retrying|non-fatal|ofi-nccl initialization failed|Only EFA "
@@ -337,7 +339,7 @@ _ASCEND = (
     ),
     Message("notify_timeout", "fftsplus task timeout|stuck notify"),
     Message("timeout", "EE1002", r"\)?:"),
-    Message("link_timeout", "EI0006", r"\)?:"),
+    Message("link_timeout", "EI0006", r"\)?:(?:.{0,40}?(?P<at>\d\d:\d\d:\d\d))?"),
     Message("link_timeout", "Getting socket times out|Transport init error"),
     Message("link_timeout", "wait socket establish timeout|LINK_ERROR_INFO"),
     Message("tls_differs", "EI0016", r"\)?:~tls"),

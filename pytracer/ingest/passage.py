@@ -7,7 +7,7 @@ from bisect import bisect_right
 from collections import Counter
 from itertools import accumulate
 
-from pytracer.ingest.prefixes import labels_of, without_prefixes
+from pytracer.ingest.prefixes import labels_of, last_speaker_in, without_prefixes
 from pytracer.ingest.skim import Excerpt
 from pytracer.ingest.streams import decode
 
@@ -30,7 +30,7 @@ _ESCAPED_SPACE = re.compile(r"\\[nrt]")
 _DOCKER_JSON = re.compile(r'\{"log": ?"|\\n"(?:, ?"stream":[^{}\n]{0,80})?\}')
 _TIME = re.compile(r"(?:\d{4}[-/](\d\d)[-/](\d\d)|[EWI](\d\d)(\d\d))[T _](\d\d):(\d\d):(\d\d)")
 _NARROWEST_WRAP = 40
-_HEAD_CHARS = 10
+_HEAD_CHARS, _TIME_REACH, _GLUED_REACH = 10, 200, 2000
 _BORDERS = "|+\u2502"
 _ANY_DIGIT = str.maketrans("123456789", "000000000")
 
@@ -49,7 +49,7 @@ class Passage:
             _PADDING.sub("  ", line) + ("" if row in broken else "\n")
             for row, line in enumerate(lines)
         ]
-        self.text = "".join(pieces)
+        self.text, self._lines = "".join(pieces), lines
         self._starts = [0, *accumulate(map(len, pieces))]
         first = excerpt.first_line
         self._numbers = excerpt.line_numbers or range(first, first + len(lines))
@@ -64,12 +64,17 @@ class Passage:
         return self._starts[self._row(position)]
 
     def labels(self, position: int) -> dict[str, str]:
-        return labels_of(self._raw[self._row(position)])
+        row = self._row(position)
+        raw, start = self._raw[row], self._starts[row]
+        removed = raw[: max(0, len(raw) - len(self._lines[row]))]
+        before = self.text[max(start, position - _GLUED_REACH) : position]
+        return labels_of(raw) | last_speaker_in(f"{removed} {before}")
 
     def time(self, position: int) -> int:
-        """Seconds into the year, counting 31 days a month; 0 if no line just above tells."""
+        """Seconds into the year, counting 31 days a month; 0 if no time stands near."""
         row = self._row(position)
-        found = _TIME.findall(" ".join(line[:200] for line in self._raw[max(0, row - 3) : row + 1]))
+        own = self.text[max(0, position - _TIME_REACH) : position]
+        found = _TIME.findall(own) or _TIME.findall(self._raw[row], 0, _TIME_REACH)
         if not found:
             return 0
         month, day, hours, minutes, seconds = (int(part) for part in found[-1] if part)
@@ -77,7 +82,7 @@ class Passage:
 
     def stamp(self, position: int) -> str:
         """The time on its line, as it is written."""
-        found = _TIME.search(self._raw[self._row(position)], 0, 200)
+        found = _TIME.search(self._raw[self._row(position)], 0, _TIME_REACH)
         return found[0].lstrip("EWI") if found else ""
 
     def _row(self, position: int) -> int:

@@ -34,12 +34,14 @@ PREFIX = re.compile(
 _LINE_NUMBER = re.compile(
     r"[ \t]{0,80}(\d{1,9})(?:[ \t]{0,8}[|\u2502\u2192](?!.*\u2502$)|\.?[ \t]|$)"  # not a box's side
 )
+_DISTINCT = re.compile(r"\[default\d{1,3}\]:|\([\w.<>]{0,80} ?pid=\d+[^()]{0,90}\)(?! world_rank)")
 _MOST_PREFIXES = 12
 _GLUED_CHARS, _DISTINCT_CHARS = 400, 8
 _SAMPLE_LINES, _LONGEST_PREFIX = 500, 160
 _NUMBERED_WORD = re.compile(r"(?<![^\W_])[^\W_]{0,63}\d[^\W_]*")
 _KNOWN_START = re.compile(
     rf'{MARK.pattern}|{C10_HEADER}|Traceback \(most|File "|[EWI]\d{{4}} \d\d:\d\d|\[ERROR\] HCCL\('
+    r"|Job summary|Thread \d|Process \d+:"
 )
 _NO_PREFIX = re.compile(r"NCCL|HCCL|Error|what\(\)|%\||:0:0 \[0\]")
 
@@ -52,6 +54,13 @@ def without_prefixes(lines: list[str]) -> list[str]:
 def labels_of(line: str) -> dict[str, str]:
     """What the launchers' prefixes say of a line: `mpi`, `task`, `local`, `host`, and Ray's."""
     return {name: value for m in _prefixes(line) for name, value in m.groupdict().items() if value}
+
+
+def last_speaker_in(text: str) -> dict[str, str]:
+    """These prefixes are told anywhere: behind an unknown one, or in lines that were glued."""
+    starts = [match.start() for match in _DISTINCT.finditer(text)]
+    found = PREFIX.match(text, starts[-1]) if starts else None
+    return {name: value for name, value in found.groupdict().items() if value} if found else {}
 
 
 def _prefixes(line: str) -> list[re.Match[str]]:

@@ -17,7 +17,7 @@ from pytracer.ingest.settings import find_device_table, find_launch
 from pytracer.ingest.skim import Excerpt, Skimmer
 from pytracer.ingest.stack_dumps import find_stacks
 from pytracer.ingest.tracebacks import Tracebacks, error_text
-from pytracer.ingest.voices import MARK, Voice, voice_at
+from pytracer.ingest.voices import Voice, voice_at
 
 # Routine messages of which each one matters. Of the others, the first and the last few do.
 _EVERY_ONE = (*CALLS, "library_init")
@@ -87,11 +87,7 @@ class _Reader:
                 yield self._mention("stack", fields, voice_at(self._text, start), start, end)
 
     def _speaker(self, position: int) -> tuple[object, ...]:
-        mark = MARK.search(self._text, max(0, position - 24), position)
-        labels = self._passage.labels(position)
-        return labels.get("mark") or (mark and mark[0]), *(
-            v for k, v in labels.items() if k != "mark"
-        )
+        return tuple(sorted(self._passage.labels(position).items()))
 
     def _matches(self, message: Message) -> list[re.Match[str]]:
         found = [
@@ -140,7 +136,8 @@ class _Reader:
     ) -> Mention:
         passage, text = self._passage, self._text
         begin = voice.start if voice.start >= 0 else passage.line_start(start)
-        begin = begin if start - begin < _QUOTE_CHARS // 2 else start
+        if start - begin >= _QUOTE_CHARS // 2:  # bars are drawn over each other, in one line
+            begin = start if name == "bar" else text.find(" ", start - 60, start) + 1 or start
         stop = text.find("\n", end, begin + _QUOTE_CHARS)
         shown = " ".join(text[begin : stop if stop >= 0 else begin + _QUOTE_CHARS].split())
         quote = f"{self._file}:{passage.line_number(begin)}: {shown}"

@@ -21,6 +21,7 @@ _TASKS = {
     "evaluating": ("evaluated", "finished"),
     "loop_over": ("saved", "evaluated", "finished"),
 }
+_LINE_CHARS = 400
 _EXITS = ("teardown", "worker_exit", "job_exit")
 
 
@@ -42,7 +43,9 @@ def last_step(logs: LogMessages) -> LogMessage | None:
 
 
 def last_sign(logs: LogMessages) -> LogMessage | None:
-    return _last(logs(*_PROGRESS)) or _last(logs(*_OTHER_SIGNS))
+    sign, step = _last(logs(*_PROGRESS)) or _last(logs(*_OTHER_SIGNS)), last_step(logs)
+    is_its_loss = sign and step and sign.what == "training" and sign.last - step.last < _LINE_CHARS
+    return step if is_its_loss else sign
 
 
 def ending(logs: LogMessages) -> LogEnding | None:

@@ -52,11 +52,18 @@ def _stating(logs: LogMessages, what: str) -> list[LogMessage]:
         return _HEARTBEATS.get(heartbeat.details.state[0].lower(), "heartbeat_lost")
 
     if what == "link_mutual":
-        ends = {(m.parts.get("own"), m.parts["peer"]): m for m in logs("link_peer")}
-        return [message for (own, peer), message in ends.items() if (peer, own) in ends]
+        return _mutual_timeouts(logs)
     if what == "tls_differs" and len({m.details.state for m in logs("tls_state")}) > 1:
         return logs(what, "tls_state")
     return logs(what) or [message for message in logs("heartbeat") if meaning(message) == what]
+
+
+def _mutual_timeouts(logs: LogMessages) -> list[LogMessage]:
+    """A rank that comes late times out on its peer too, but later."""
+    minutes = {m.details.at[:5] for m in logs("link_timeout") if m.details.at}
+    ends = {(m.parts.get("own"), m.parts["peer"]): m for m in logs("link_peer")}
+    mutual = [message for (own, peer), message in ends.items() if (peer, own) in ends]
+    return mutual if len(minutes) == 1 else []
 
 
 def _holds(job: Job, what: str, meaning: Meaning, found: list[LogMessage]) -> bool:

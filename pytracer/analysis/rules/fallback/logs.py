@@ -111,7 +111,7 @@ def logs_alone(job: Job) -> Findings:
             peers = peers or set(job.silent_ranks if "timeout" in whats else ())
             seqs = (message.details.seq for message in logs("work_timeout"))
             seq = min((seq for seq in seqs if seq is not None), default=None)
-            evidence = [*say.quotes(found, 3), *(signs if came_first else signs[:-1]), *context]
+            evidence = [*say.quotes(found, 3), *(signs if came_first else [*signs[:-1], *context])]
             finding = inconclusive(_(summary), _(advice), again, seq=seq, evidence=evidence)
             yield replace(finding, suspects=sorted(peers) if len(peers) <= _MOST_SUSPECTS else ())
             return
