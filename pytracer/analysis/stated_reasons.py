@@ -19,7 +19,7 @@ def with_stated_reasons(job: Job, verdict: Finding) -> Finding:
     shown = "\n".join(verdict.evidence)
     distinct: dict[str, str] = {}
     lines = logs("fatal_line")[:_MOST_READ]
-    stated = [*logs("last_error", "host_memory")[:_MOST_READ], *lines]
+    stated = [*logs("last_error", "host_memory", "npu_exception")[:_MOST_READ], *lines]
     for message in stated:
         if (
             " ".join(message.parts.get("text", "").split()[:3]) in shown

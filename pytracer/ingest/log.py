@@ -20,7 +20,10 @@ _TRANSLATED = re.compile(
     r"|exception|uncaught|out_of_memory|crash|(?!worker|job)\w+_exit|torchrun_summary|identity|world"
     r"|launch|devices|per_node|ray_rank"
 )
-_SIGNS_OF_LIFE = ("worker", "launcher", "training", "step", "stack", "spawned", "worker_exit")
+_SIGNS_OF_LIFE = (
+    *("worker", "launcher", "training", "step", "stack"),
+    *("spawned", "worker_exit", "last_line"),
+)
 
 
 def processes_from(mentions: Mentions, whole: bool) -> list[Process]:

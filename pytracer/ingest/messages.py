@@ -15,6 +15,8 @@ from functools import cached_property
 
 from pytracer.common.error_codes import CANN, XID, any_of
 
+_BEFORE_CODE = "error code is|error code:|runtime result =|) failed :|) failed:"
+
 
 def _expand(pattern: str) -> str:
     pattern = re.sub(r"(?<!\\)#(\w+)", r"(?P<\1>-?\\d{1,20})", pattern)
@@ -51,10 +53,8 @@ def _routine(name: str, cues: str, after: str = "", before: str = "") -> Message
     return Message(name, cues, after, before, routine=True)
 
 
-def _cann_codes(name: str) -> Message:
-    return Message(
-        name, "error code is|error code:|runtime result =", f" (?P<code>{any_of(CANN[name])})"
-    )
+def _cann_codes(name: str, codes: str = "") -> Message:
+    return Message(name, _BEFORE_CODE, f" (?P<code>{any_of(CANN[codes or name])})")
 
 
 def _xid(name: str) -> Message:
@@ -288,6 +288,7 @@ _NCCL = (
     Message("last_error", "Last error:", rf"(?:\s|\[rank\d+\]:){{0,80}}{_REASON}"),
     Message("fatal_line", "NCCL WARN", rf"(?!.{{0,120}}?(?:{_HARMLESS})) {_WORDS}"),
     Message("fatal_line", "HSA_STATUS_ERROR|:efa:cq:|:verbs:cq:|UCX  ERROR|NVRM: Xid", _WORDS),
+    Message("fatal_line", "] Check failed:", f" {_WORDS}"),  # glog, which then aborts
     Message("pinned_memory", "Call to ibv_reg_mr|Call to ibv_create_cq|Call to ibv_create_qp"),
     Message("old_driver", "CUDA driver version is insufficient"),
     Message(
@@ -322,6 +323,11 @@ _DEVICES = (
     Message("gpu_hang", "HW Exception by GPU node-"),
     Message("gpu_memory_fault", "Memory access fault by GPU node-"),
     *map(_cann_codes, ("npu_memory", "npu_link", "npu_lost", "npu_timeout", "timeout")),
+    Message("npu_exception", "aicore exception|aivec exception|aicpu exception", ", "),
+    Message(
+        "npu_exception", "there is an", r" (?:exception of )?(?:fftsplus )?ai(?:core|vec) error"
+    ),
+    _cann_codes("npu_exception", "npu_kernel"),
     Message("npu_lost", "] lost heartbeat"),
     Message("npu_absent", "EL0001", r"\)?:"),
     Message("npu_list", "must be configured in ascending order|Set visible device failed"),
@@ -349,16 +355,22 @@ _ASCEND = (
     Message("hccl_port", "specific port[", r"(?!16666)\d+\] fail"),
     Message(
         "fatal_line",
-        "[ERROR] HCCL(|[ERROR] HCCP(|[ERROR] RUNTIME(|[ERROR] DRV(|[ERROR] ASCENDCL(",
+        "[ERROR] HCCL(|[ERROR] HCCP(|[ERROR] RUNTIME(|[ERROR] DRV(|[ERROR] ASCENDCL(|"
+        "[ERROR] GE(|[ERROR] TDT(|[ERROR] OP(|[ERROR] AICPU(|[ERROR] TBE(|[ERROR] FE(",
         r"(?![^\n]{0,160}?call trace)[^\[]{0,80}" + _WORDS,
     ),
     Message(
         "fatal_line",
-        "EZ0|EZ1|EZ9|EE0|EE1|EE9|EL0|EL9|EH0|EH9|EI0|EI9|EJ0|EJ9|E39",
+        "EZ0|EZ1|EZ9|EE0|EE1|EE9|EL0|EL9|EH0|EH9|EI0|EI9|EJ0|EJ9|E39|E10|E19|E29|E40|E89",
         r"\d{3}\)?(?::|\[PID)(?! Inner Error)" + _WORDS,
         r"(?<!\w)",
     ),
-    Message("link_peer", "remoteUserrank[|dst_rank[", r"#peer\]", r"(?:localUserrank\[#own\]~)?"),
+    Message(
+        "link_peer",
+        "remoteUserrank[|dst_rank[",
+        r"#peer\]",
+        r"(?:localUserrank\[#own\](?:(?!localUserrank).){0,160}?)?",
+    ),
     Message("hccl_arguments", "EI0005", r"\)?:"),
     Message("hccl_arguments", "CMD information", r" \w+ check fail"),
     Message("hccl_absent", "EI0015", r"\)?:"),
@@ -573,7 +585,7 @@ _SIGNS = (
         r"(?: / (?P<total>\d{1,12})|(?=[^\n]{0,200}?[Ll]oss))",
         r"(?<![a-zA-Z_])(?<!\sat\s)(?<!Evaluating\s)(?:global_)?",
     ),
-    _routine("saving", "Saving model|Saving checkpoint|saving checkpoint|aving final"),
+    _routine("saving", "Saving model|saving model|Saving checkpoint|saving checkpoint|aving final"),
     _routine(
         "saved", "uccessfully saved|weights saved in|file saved in|heckpoint saved|odel saved"
     ),

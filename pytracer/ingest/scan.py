@@ -26,12 +26,16 @@ _FIRST_FEW, _LAST_FEW = 8, 48
 _MOST_PER_PASSAGE = 25_000
 _LEAD_CHARS, _LEAD_CHARS_OF_RANKS = 320, 8000
 _QUOTE_CHARS = 320
+_WORDS_OF_A_REMARK = 100
 _PROSE = re.compile("```|^#{1,4} |[\u3000-\u9fff]", re.MULTILINE)
 _LAUNCHER_HEADER = re.compile(
     r"(?:[WI]\d{4}|\[?\d{4}-)[\d\s:.,\]-]{0,80}\S{0,200}?torch.distributed.run"
     r"(?:\.py:\d+\]|:\s*\[WARNING\])|WARNING:\S{0,40}"
 )
-_OUTPUT = re.compile(r"\d\d:\d\d|INFO|WARN|Warning|[Rr]ank|[Ll]oading|[Ee]poch|[Ss]tep|loss|\d%")
+_WORD = re.compile(r"[^\W_]{2,}")
+_OUTPUT = re.compile(
+    r"\d\d:\d\d|INFO|WARN|Warning|[Rr]ank|[Ll]oading|[Ee]poch|[Ss]tep|loss|\d%|\w\(\S|[a-z]:\w"
+)
 
 
 class Scanner:
@@ -48,10 +52,14 @@ class Scanner:
         skimmer, before = Skimmer(), self._found
         for excerpt in skimmer.excerpts(chunks):
             passage = Passage(excerpt)
-            found = _Reader(file, passage, self._order).mentions(excerpt)
+            reader = _Reader(file, passage, self._order)
+            found = reader.mentions(excerpt)
             for mention in sorted(found, key=lambda mention: mention.order):
                 self._found += 1
                 self.mentions.add(mention)
+            if excerpt.is_last and self._found > before:
+                for mention in reader.last_line():
+                    self.mentions.add(mention)
             self._order += len(passage.text) + 1
         self.whole &= not skimmer.skimmed
         if skimmer.overflowed:
@@ -85,6 +93,12 @@ class _Reader:
                 yield self._mention(name, fields, Voice(), start, end)
             for fields, start, end in find_stacks(self._text, self._speaker):
                 yield self._mention("stack", fields, voice_at(self._text, start), start, end)
+
+    def last_line(self) -> Iterator[Mention]:
+        words = list(_WORD.finditer(self._text, max(0, len(self._text) - _LEAD_CHARS_OF_RANKS)))
+        for word in words[-1:]:
+            start = max(self._passage.line_start(word.start()), word.end() - _QUOTE_CHARS)
+            yield self._mention("last_line", {}, Voice(), start, word.end())
 
     def _speaker(self, position: int) -> tuple[object, ...]:
         return tuple(sorted(self._passage.labels(position).items()))
@@ -158,7 +172,8 @@ def _overlapping(pattern: re.Pattern[str], text: str, step: int) -> Iterator[re.
 def _is_silence(rest: str) -> bool:
     """Whether no more output follows. A report's own words after the log do not count."""
     log = _PROSE.split(rest, maxsplit=1)[0]
-    return not _OUTPUT.search(PREFIX.sub(_only_mark, _LAUNCHER_HEADER.sub("", log)))
+    log = PREFIX.sub(_only_mark, _LAUNCHER_HEADER.sub("", log))
+    return len(_WORD.findall(log)) <= _WORDS_OF_A_REMARK and not _OUTPUT.search(log)
 
 
 def _only_mark(prefix: re.Match[str]) -> str:

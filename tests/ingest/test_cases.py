@@ -10,6 +10,11 @@ from support.logs import analyze, analyze_text, gist
 from support.text_changes import CHANGES
 
 CASES = sorted(Path(__file__).with_name("cases").iterdir())
+# Layouts that destroy the table which gives the ranks.
+UNREADABLE = {
+    "ncclras-report": ["cut at 80"],
+    "ray-rank-table": ["wrapped at 60", "glued", "glued with spaces"],
+}
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 
 
@@ -38,7 +43,9 @@ def test_no_change_to_the_text_changes_the_verdict(case, tmp_path):
 
     changed = {n: outcome(analyze_text(tmp_path, change(text))) for n, change in CHANGES.items()}
 
-    assert changed == dict.fromkeys(CHANGES, clean)
+    for name in UNREADABLE.get(case.name, ()):
+        assert changed.pop(name)[1] == (), "a rank that is lost with the layout is not guessed"
+    assert changed == dict.fromkeys(changed, clean)
 
 
 @each_case

@@ -39,7 +39,9 @@ def is_complete(counter: LogMessage) -> bool:
 
 
 def last_step(logs: LogMessages) -> LogMessage | None:
-    return _last([m for m in logs("step", "bar") if m.what == "step" or not is_solitary(m)])
+    last = _last([m for m in logs("step", "bar") if m.what == "step" or not is_solitary(m)])
+    took_no_time = last and is_complete(last) and last.details.elapsed == "00:00"
+    return _last(logs("step")) if took_no_time else last
 
 
 def last_sign(logs: LogMessages) -> LogMessage | None:

@@ -23,5 +23,6 @@ from pytracer.analysis.wording.waits import (
     chain,
     edges,
     too_early,
+    transport_first,
     whereabouts,
 )

@@ -6,6 +6,10 @@ from pytracer.analysis.model.log_meanings import MEANINGS
 from pytracer.common.error_codes import CANN, any_of
 from pytracer.common.message import N_, _
 
+NPU_KERNEL = N_(
+    "A kernel failed, often on an index out of range. ASCEND_LAUNCH_BLOCKING=1 shows which "
+    "line launched it. If it is always the same card, have that checked."
+)
 LESS_HOST_MEMORY = N_(
     "Use less host memory (fewer data workers, sharded checkpoints, less offloading), or ask for "
     "more."
@@ -24,10 +28,7 @@ _CURES = {
         "Check with npu-smi info that the card is healthy, is not held by another container, and "
         "has a driver that fits this CANN."
     ),
-    any_of(CANN["npu_kernel"]): N_(
-        "A kernel failed, often on an index out of range. ASCEND_LAUNCH_BLOCKING=1 shows which "
-        "line launched it. If it is always the same card, have that checked."
-    ),
+    any_of(CANN["npu_kernel"]): NPU_KERNEL,
     r"illegal memory access|device-side assert|misaligned address": N_(
         "A kernel failed, often on an index out of range. CUDA_LAUNCH_BLOCKING=1 shows which "
         "line launched it. If it is always the same GPU, have that checked."

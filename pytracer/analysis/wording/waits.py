@@ -112,3 +112,18 @@ def advice_without_marks(state: RankState) -> str:
         "`dmesg -T` there. PYTRACER_DEVICE_TIMING=1 uses marks that CUDA need not answer for.",
         rank=state.rank,
     )
+
+
+def transport_first(job: Job) -> str:
+    """For the very first collective, before which no data has passed."""
+    backends = (
+        group.backend for state in job.ranks.values() for group in state.process.groups.values()
+    )
+    if "hccl" in backends or any("HCCL" in m.event.quote for m in job.logs("work_timeout")[:1]):
+        return _(
+            "Suspect the transport first: check each NPU's address, link and TLS with hccn_tool."
+        )
+    return _(
+        "Suspect the transport first. If NCCL_P2P_DISABLE=1 cures it, turn off PCIe ACS or the "
+        "IOMMU. Between nodes, try NCCL_IB_DISABLE=1 and check NCCL_SOCKET_IFNAME."
+    )

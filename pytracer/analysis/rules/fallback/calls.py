@@ -43,6 +43,7 @@ def unexplained_wait(job: Job) -> Findings:
     if not job.sees.process:
         suspects = job.silent_ranks if first.group.group.is_default else []
     fields = {"call": say.blocked_in(job, first), "rest": rest}
+    is_first = first.seq == 1 and first.group.group.is_default and len(first.waiters) > 1
     yield inconclusive(
         _n(
             "{Ranks} is held in {call}, {rest}.",
@@ -50,6 +51,7 @@ def unexplained_wait(job: Job) -> Findings:
             first.waiters,
             **fields,
         ),
+        say.transport_first(job) if is_first and job.logs("work_timeout") and not ahead else "",
         advice if traced else say.trace_next_time(job),
         suspects=suspects or (first.waiters if 2 * len(first.waiters) < len(ahead) else ()),
         evidence=[*say.chain(job, chain), *observations(job)],

@@ -7,8 +7,9 @@ from pytracer.analysis import wording as say
 from pytracer.analysis.finding import Finding, Findings, Kind, inconclusive
 from pytracer.analysis.model import Job
 from pytracer.analysis.model.log_messages import LogMessages
-from pytracer.analysis.model.log_progress import ending
+from pytracer.analysis.model.log_progress import ending, last_sign
 from pytracer.analysis.rules.rule import rule
+from pytracer.analysis.wording.errors import NPU_KERNEL
 from pytracer.common.message import N_, _
 
 _MOST_SUSPECTS = 4
@@ -16,6 +17,11 @@ _ANOTHER_LOG = N_("Add the logs of the other nodes: the first error is usually i
 _SNAPSHOT = N_("If it hangs right now, run pytracer snapshot on each node.")
 # The first that the log holds is its gist.
 _GISTS = (
+    (
+        ("npu_exception",),
+        N_("A kernel raised an exception on an NPU. The log does not show which rank ran it."),
+        NPU_KERNEL,
+    ),
     (
         ("work_timeout", "dump_signal", "timeout", "notify_timeout", "store_wait", "aborted"),
         N_("Ranks timed out waiting for a peer, and the log does not show which was at fault."),
@@ -134,8 +140,23 @@ def logs_alone(job: Job) -> Findings:
         advice = _("Add what the ranks printed before this, on every node.")
         yield inconclusive(summary, advice, again, evidence=[*say.quotes(failures, 3), *context])
     else:
-        summary = _("The log shows no fault, and no rank's position.")
-        yield inconclusive(summary, again, _(_SNAPSHOT), evidence=[*signs, *_where(logs)])
+        yield inconclusive(
+            _("The log shows no fault, and no rank's position."),
+            again,
+            _(_SNAPSHOT),
+            _("If it exited with status 0, all is well: most launchers print nothing then."),
+            evidence=[*signs, *_where(logs), *_last_line(logs)],
+        )
+
+
+def _last_line(logs: LogMessages) -> Iterator[str]:
+    """A program may say in its own words that it is done."""
+    sign = last_sign(logs)
+    for line in logs("last_line"):
+        is_later = not sign or line.event.quote.split(": ")[0] != sign.event.quote.split(": ")[0]
+        if is_later and (not sign or line.event.file == sign.event.file):
+            yield _("Its output ends with {quote}", quote=line.event.quote)
+            return
 
 
 def observations(job: Job) -> Iterator[str]:

@@ -76,24 +76,10 @@ def first_collective(job: Job) -> Findings:
             size=len(members),
         ),
         evidence=say.quotes(timeouts, 2),
-        next_steps=[_transport(job), say.trace_next_time(job)],
+        next_steps=[say.transport_first(job), say.trace_next_time(job)],
         is_quoted=True,
         seq=1,
     ).at(job.first_unfinished)
-
-
-def _transport(job: Job) -> str:
-    backends = (
-        group.backend for state in job.ranks.values() for group in state.process.groups.values()
-    )
-    if "hccl" in backends or any("HCCL" in m.event.quote for m in job.logs("work_timeout")[:1]):
-        return _(
-            "Suspect the transport first: check each NPU's address, link and TLS with hccn_tool."
-        )
-    return _(
-        "Suspect the transport first. If NCCL_P2P_DISABLE=1 cures it, turn off PCIe ACS or the "
-        "IOMMU. Between nodes, try NCCL_IB_DISABLE=1 and check NCCL_SOCKET_IFNAME."
-    )
 
 
 def _is_out_of_date(job: Job, blocked: BlockedCall) -> bool:
@@ -122,7 +108,7 @@ def _advice(job: Job, blocked: BlockedCall) -> Iterator[str]:
         )
     on_device = blocked.waits[0].on_device or job.logs("work_timeout")
     if blocked.seq == 1 and blocked.group.group.is_default and on_device and not blocked.is_message:
-        yield _transport(job)
+        yield say.transport_first(job)
     yield _("The calls agree, so look below them: a stopped process, a link, a firewall, a device.")
     yield _("While it hangs, run pytracer snapshot on each host. For NCCL, set NCCL_DEBUG=INFO.")
 
