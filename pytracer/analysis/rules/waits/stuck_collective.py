@@ -64,7 +64,7 @@ def first_collective(job: Job) -> Findings:
     members = {m.details.index for m in timeouts}
     if job.sees.process or len(calls) != 1 or timeouts[0].details.seq != 1 or len(members) < 2:
         return
-    is_known = any(len(blocked.waiters) == blocked.group.size for blocked in stalled)
+    is_known = any(b.fully_seen and len(b.waiters) == b.group.size for b in stalled)
     if is_known or job.logs("training") or members != set(range(len(members))) or job.silent_ranks:
         return
     yield Finding(
