@@ -1,17 +1,20 @@
 def read_outline(
-    file: bytes | memoryview, layout: str, /
-) -> tuple[str, list[tuple[str, int, str]] | None, int, int, int, int]:
+    file: bytes | memoryview, layout: str, sketches: bool, /
+) -> tuple[
+    str, list[tuple[str, int, str]] | None, int, int, int, int, int, tuple[str, str, str] | None
+]:
     """The header; the events, or None if the columns differ from `layout`; the number of batches;
-    the time of the last call; the bytes that are whole; and the bytes in all.
+    the time of the last call; the bytes that are whole; the bytes in all; the inode; and for a long
+    file, the texts of csrc/python/sketch.h.
 
     `file` is a path, or a view of the contents. Raises OSError, or ValueError if it is malformed.
     """
 
 def read_calls(
-    file: bytes | memoryview, layout: str, limit: int, code_counts: bytes, /
-) -> tuple[int, bytes, bytes, bytes, bytes]:
-    """From the first `limit` bytes: the number of calls, their columns end to end, and the starts,
-    ends and values of their splits. A code beyond its column's count is read as 0.
+    file: bytes | memoryview, layout: str, start: int, limit: int, code_counts: bytes, /
+) -> tuple[int, int, bytes, bytes, bytes, bytes]:
+    """From the batches between two offsets: the inode, the number of calls, their columns end to
+    end, and the starts, ends and values of their splits. A code beyond its column's count is 0.
     """
 
 def with_checksum(message: bytes, /) -> bytes:

@@ -12,6 +12,7 @@ from pytracer.ingest.paths import PathLike
 from pytracer.ingest.sources import load_attempts
 from pytracer.report.text import render_text
 from pytracer.trace.process import DAMAGE
+from pytracer.trace.rank_map import is_on_ray
 from pytracer.trace.trace import Trace
 
 RESTARTED = "engine.restarted"
@@ -38,29 +39,42 @@ def load(*paths: PathLike, run: str | None = None) -> Trace:
 
 
 def diagnose(
-    paths: Sequence[PathLike], run: str | None = None, baseline: PathLike | None = None
+    paths: Sequence[PathLike],
+    run: str | None = None,
+    baseline: PathLike | None = None,
+    stragglers: bool = True,
 ) -> Diagnosis:
+    """Without `stragglers`, those are sought only among the recent calls."""
     good = None if baseline is None else load_attempts([baseline])[-1]
-    return _last_faulty(load_attempts(paths, run), good)
+    return _last_faulty(load_attempts(paths, run), good, stragglers)
 
 
-def diagnose_trace(trace: Trace, baseline: Trace | None = None) -> Diagnosis:
+def diagnose_trace(
+    trace: Trace, baseline: Trace | None = None, stragglers: bool = False
+) -> Diagnosis:
     try:
         recorded = Job(trace, baseline)
         job = recorded.on_common_clock()
     except DAMAGE as error:  # values of the right types that make no sense together
         raise PytracerError(f"the traces are damaged, and cannot be analysed: {error!r}") from None
     ranked = judge(job)
+    # Whoever has a hang wants the verdict now. A job that is only slow is worth the longer pass.
+    is_wanted = stragglers and (ranked.verdict.kind is Kind.HEALTHY or is_on_ray())
+    if is_wanted and any(process.storage.past for process in trace.processes):
+        job.times_all_history = True
+        ranked = judge(job)
     return Diagnosis(recorded, Report(ranked.verdict, ranked.findings))
 
 
-def _last_faulty(attempts: list[Trace], baseline: Trace | None) -> Diagnosis:
+def _last_faulty(
+    attempts: list[Trace], baseline: Trace | None, stragglers: bool = False
+) -> Diagnosis:
     if len(attempts) > 1 and not any(p.sees.process for trace in attempts for p in trace.processes):
         earlier = [diagnose_trace(trace) for trace in attempts[-1 - _MOST_LISTED : -1]]
         return _with_history(diagnose_trace(attempts[-1], baseline), earlier, len(attempts))
     latest = None
     for trace in reversed(attempts):
-        diagnosis = diagnose_trace(trace, baseline)
+        diagnosis = diagnose_trace(trace, baseline, stragglers)
         if diagnosis.report.exit_code == 1:
             return _with_outcome(diagnosis, latest) if latest else diagnosis
         latest = latest or diagnosis

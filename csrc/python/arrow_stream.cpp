@@ -35,7 +35,9 @@ FileWindow::FileWindow(const std::string& path, uint64_t limit)
     : d_descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
     if (d_descriptor < 0) throwErrno();
     struct stat status;
-    if (fstat(d_descriptor, &status) == 0) d_size = std::min<uint64_t>(status.st_size, limit);
+    if (fstat(d_descriptor, &status) != 0) return;
+    d_size = std::min<uint64_t>(status.st_size, limit);
+    d_inode = status.st_ino;
 }
 
 FileWindow::FileWindow(std::string_view contents) : d_contents(contents), d_size(contents.size()) {}
@@ -81,6 +83,10 @@ bool ArrowStream::next(Batch& batch) {
         // The caller sees that not all of the file was read.
     }
     return false;
+}
+
+void ArrowStream::skipTo(uint64_t start) {
+    d_position = std::max(d_position, start);
 }
 
 std::optional<ArrowStream::Message> ArrowStream::nextMessage() {

@@ -22,6 +22,7 @@ class FileWindow {
     ~FileWindow();
 
     uint64_t size() const { return d_size; }
+    uint64_t inode() const { return d_inode; }
 
     // Valid until a later call asks for bytes outside those that this one read.
     std::string_view read(uint64_t offset, uint64_t length);
@@ -30,6 +31,7 @@ class FileWindow {
     int d_descriptor = -1;
     std::string_view d_contents;
     uint64_t d_size = 0;
+    uint64_t d_inode = 0;
     std::unique_ptr<char[]> d_storage;
     uint64_t d_capacity = 0;
     uint64_t d_start = 0;
@@ -67,6 +69,8 @@ class ArrowStream {
 
     // False at the end, and at a batch that is cut off or damaged.
     bool next(Batch& batch);
+    // Goes on from a batch whose place an earlier pass found.
+    void skipTo(uint64_t start);
     // How much of the file the batches so far account for.
     uint64_t wholeBytes() const { return d_wholeBytes; }
 

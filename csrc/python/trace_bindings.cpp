@@ -29,31 +29,41 @@ FileWindow windowOn(const py::buffer& source, uint64_t limit) {
     return FileWindow(bytes.substr(0, limit));
 }
 
-py::tuple outlineOf(const py::buffer& source, const std::string& layout) {
+py::tuple outlineOf(const py::buffer& source, const std::string& layout, bool sketches) {
     FileWindow file = windowOn(source, UINT64_MAX);
     ArrowStream stream(file, true);
-    py::object events = py::none();
+    py::object events = py::none(), sketch = py::none();
     Outline outline;
     if (stream.layout() == layout) {
-        outline = readOutline(file, stream);
+        {
+            const py::gil_scoped_release unlocked;
+            outline = readOutline(file, stream, sketches);
+        }
         py::list list;
         for (const StoredEvent& event : outline.events) {
             list.append(py::make_tuple(decoded(event.name), event.timeNs, decoded(event.detail)));
         }
         events = list;
     }
+    if (const auto& texts = outline.sketch) {
+        sketch = py::make_tuple(texts->past, texts->blocks, texts->recent);
+    }
     return py::make_tuple(decoded(stream.header()), events, outline.batches, outline.lastCallNs,
-                          stream.wholeBytes(), file.size());
+                          stream.wholeBytes(), file.size(), file.inode(), sketch);
 }
 
-py::tuple callsOf(const py::buffer& source, const std::string& layout, uint64_t limit,
-                  const std::string& codeCounts) {
+py::tuple callsOf(const py::buffer& source, const std::string& layout, uint64_t start,
+                  uint64_t limit, const std::string& codeCounts) {
     FileWindow file = windowOn(source, limit);
-    file.read(0, file.size());
+    std::optional<py::gil_scoped_release> unlocked(std::in_place);
+    if (!start) file.read(0, file.size());
     ArrowStream stream(file, false);
     const std::vector<size_t>& widths = stream.widths();
     if (stream.layout() != layout) throw Malformed();
+    stream.skipTo(start);
+    file.read(start, file.size() - start);
     const LatestRows rows(file, stream);
+    unlocked.reset();
 
     size_t rowBytes = 0;
     for (size_t width : widths) rowBytes += width;
@@ -67,8 +77,8 @@ py::tuple callsOf(const py::buffer& source, const std::string& layout, uint64_t 
         }
     }
     const SplitTable splits = rows.splits();
-    return py::make_tuple(rows.count(), columns, asBytes(splits.starts), asBytes(splits.ends),
-                          asBytes(splits.values));
+    return py::make_tuple(file.inode(), rows.count(), columns, asBytes(splits.starts),
+                          asBytes(splits.ends), asBytes(splits.values));
 }
 
 void willRead(const std::vector<std::string>& paths, off_t bytes) {

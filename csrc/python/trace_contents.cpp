@@ -58,14 +58,17 @@ int64_t latestTime(FileWindow& file, const Batch& batch) {
 
 }  // namespace
 
-Outline readOutline(FileWindow& file, ArrowStream& stream) {
+Outline readOutline(FileWindow& file, ArrowStream& stream, bool sketches) {
     Outline outline;
+    Sketch sketch(sketches ? file.size() : 0);
     Batch batch{}, lastWithCalls{};
-    while (stream.next(batch)) {
+    for (uint64_t start = 0; stream.next(batch); start = stream.wholeBytes()) {
         ++outline.batches;
+        sketch.add(file, batch, start);
         if (appendEvents(file, batch, outline.events) < batch.rows) std::swap(batch, lastWithCalls);
     }
     if (lastWithCalls.rows) outline.lastCallNs = latestTime(file, lastWithCalls);
+    outline.sketch = sketch.finish();
     return outline;
 }
 

@@ -1,7 +1,7 @@
 // The two passes over a trace file: its events, which stay in memory, and its calls, which do not.
 #pragma once
 
-#include "python/arrow_stream.h"
+#include "python/sketch.h"
 
 namespace pytracer {
 
@@ -18,9 +18,10 @@ struct Outline {
     std::vector<StoredEvent> events;
     size_t batches = 0;
     int64_t lastCallNs = 0;
+    std::optional<SketchTexts> sketch;
 };
 
-Outline readOutline(FileWindow& file, ArrowStream& stream);
+Outline readOutline(FileWindow& file, ArrowStream& stream, bool sketches);
 
 struct SplitTable {
     std::vector<int64_t> starts, ends, values;

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import gc
 import os
 
@@ -23,6 +24,11 @@ def prepare() -> None:
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES)
         mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+
+
+def add_ray_option(parser: argparse.ArgumentParser, work: str) -> None:
+    meaning = f"{work} on a Ray cluster (default: the one that this machine is part of)"
+    parser.add_argument("--ray", nargs="?", const="auto", metavar="ADDRESS", help=meaning)
 
 
 def leave_to_exit(result: object) -> None:

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from pytracer.collector.trim import DEFAULT_MAX_MB, trim
+from pytracer.collector.trim import DEFAULT_MAX_MB, allowed_growth, trim
 from pytracer.common.errors import PytracerError
 from pytracer.trace.calls import Calls
 from pytracer.trace.process import Event, Header
 from pytracer.trace.read import read_file
-from pytracer.trace.write import encode_batch, encode_prelude, write_process
+from pytracer.trace.volumes import VOLUME, file_suffix
+from pytracer.trace.write import encode_batch, encode_prelude
 
 _NO_CALLS = Calls.of(())
-_TRIM_AT = 0.9  # of the cap, which leaves room for the next batch
 
 
 class TraceFile:
@@ -34,14 +33,15 @@ class TraceFile:
         self._size_after_trim = 0
 
     def resume(self) -> Calls:
-        """Carries on with the file that an earlier collector began. Returns its calls."""
-        for path in self.directory.glob(f"*{self._suffix()}"):
+        """Carries on with the file that an earlier collector began. Returns its recent calls."""
+        found = self.directory.glob(f"*{file_suffix(self.header)}")
+        for path in (path for path in found if not VOLUME.fullmatch(path.name)):
             with contextlib.suppress(OSError, PytracerError):
-                contents = read_file(path)
+                contents = read_file(path, whole=True)
                 self._note(contents.process.events)
                 self.path, self.size = path, contents.whole_bytes
                 self._events_written = len(self.events)
-                return contents.process.calls()
+                return contents.process.calls(())
         return _NO_CALLS
 
     def append(self, calls: Calls | None, events: Sequence[Event]) -> None:
@@ -67,15 +67,11 @@ class TraceFile:
         self.events += events
 
     def _start_again(self) -> None:
-        self.path, self.size, self._events_written = None, 0, 0
+        self.path, self.size, self._events_written, self._size_after_trim = None, 0, 0, 0
         self.was_removed = True
         text = "the trace file was removed while the job ran, so its earlier calls are missing"
         self.events = [event for event in self.events if event.name not in ("history", "trimmed")]
         self.events.append(Event("warning", self.events[-1].time_ns, {"text": text}))
-
-    def _suffix(self) -> str:
-        host = re.sub(r"[^\w.]", "_", self.header.host)
-        return f"-{host}-{self.header.pid}-{self.header.started_ns // 1_000_000}.arrow"
 
     def _write(self, calls: Calls) -> None:
         events = self.events[self._events_written :]
@@ -84,7 +80,7 @@ class TraceFile:
             events.append(Event("lost", self.header.started_ns, lost))
         data = encode_batch(calls, events)
         role = "process" if self.rank is None else f"rank{self.rank}"
-        wanted = self.directory / f"{role}{self._suffix()}"
+        wanted = self.directory / f"{role}{file_suffix(self.header)}"
         if self.path is None:
             self.directory.mkdir(parents=True, exist_ok=True)
             self._write_at_end(wanted, os.O_CREAT, encode_prelude(self.header) + data)
@@ -93,16 +89,17 @@ class TraceFile:
                 self.path = self.path.rename(wanted)
             self._write_at_end(wanted, 0, data)
         self.path, self._events_written, self._calls_dropped = wanted, len(self.events), 0
-        if self.size > max(_TRIM_AT * self._cap, 1.25 * self._size_after_trim):
+        if self.size > self._size_after_trim + max(
+            allowed_growth(self._cap), self._size_after_trim // 4
+        ):
             with contextlib.suppress(OSError, PytracerError):
                 self._trim(wanted)
 
     def _trim(self, path: Path) -> None:
         self._size_after_trim = self.size  # if this fails, or cannot help, do not try at once again
-        trimmed = trim(read_file(path).process, self._cap)
-        write_process(path, trimmed)
+        self.events = trim(path, self._cap)
         self.size = self._size_after_trim = path.stat().st_size
-        self.events, self._events_written = list(trimmed.events), len(trimmed.events)
+        self._events_written = len(self.events)
 
     def _write_at_end(self, path: Path, flags: int, data: bytes) -> None:
         # Closing after each batch is what makes it visible to other NFS clients.

@@ -1,4 +1,7 @@
-"""Keeps a trace under its disk cap. Start-up, the recent past and unfinished calls stay."""
+"""Keeps a trace file short, and all of a process's files under the disk cap.
+
+Start-up, the recent past and unfinished calls stay in the file. Other calls move to the archive.
+"""
 
 from __future__ import annotations
 
@@ -6,23 +9,31 @@ import json
 import math
 import os
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
 
+import msgspec
 import numpy as np
 
+from pytracer.collector.archive import Archive
 from pytracer.trace.calls import Calls, Column
+from pytracer.trace.events import Block, Past, Trimmed
 from pytracer.trace.history import History
+from pytracer.trace.past import added
 from pytracer.trace.process import Event, Process
+from pytracer.trace.read import read_file
 from pytracer.trace.schema import ROW
 from pytracer.trace.signatures import signatures
+from pytracer.trace.trace import holds_position
 from pytracer.trace.vocabulary import DEVICE_MARKS, Flag, Op
+from pytracer.trace.write import write_process
 
 DEFAULT_MAX_MB = 64
 _SMALLEST_MAX_MB = 0.25
 _ROW_BYTES = ROW.itemsize + 12
 
-# Shares of the cap. They add up to well under 1, so that trimming is rare.
-_START_UP, _RECENT, _UNFINISHED, _HISTORY, _EVENTS = 0.04, 0.35, 0.02, 0.15, 0.1
+_GROWTH_BYTES, _WINDOW_BYTES = 1_200_000, 1_500_000
+_START_UP, _RECENT = 0.07, 0.35  # shares of the window
+_UNFINISHED, _HISTORY, _EVENTS, _NAMES = 0.02, 0.15, 0.1, 0.1  # shares of the cap
 _NEEDED_TO_READ_CALLS = (
     "rank",
     "group",
@@ -52,56 +63,85 @@ def disk_cap() -> int:
     return int(max(megabytes, _SMALLEST_MAX_MB) * 1_000_000)
 
 
-def trim(process: Process, cap: int) -> Process:
-    calls = process.calls()
-    names = {event.data.get("id"): len(event.json) for event in process.named("label")}
-    kept = _rows_to_keep(calls, names, cap)
-    histories = History.of(process)
-    _absorb(calls, kept, histories)
+def allowed_growth(cap: int) -> int:
+    """Of a trace file, between two trims."""
+    return min(cap // 5, _GROWTH_BYTES)
+
+
+def trim(path: Path, cap: int) -> list[Event]:
+    """Rewrites the file, and returns the events that it keeps."""
+    process = read_file(path, whole=True).process
+    calls, past = process.calls(()), process.storage.past or Past()
+    archive = Archive(path.parent, process.header, process.storage.blocks, cap)
+    kept, recent = _rows_to_keep(calls, cap)
+    if (first := int(np.searchsorted(calls["call"], past.through, "right"))) < recent:
+        past = added(past, calls.between(first, recent), process.groups)
+    if not kept.all():
+        archive.append(calls.take(~kept))
+    events = _without_unused_spans(process.events, calls.take(kept), int(cap * _NAMES))
+    events = _events_to_keep(events, int(cap * _EVENTS))
+    stored = _ROW_BYTES * (int(kept.sum()) + len(events) + len(archive.blocks))
+    records = [*process.named("history"), *process.named("trimmed")]
+    stored += sum(len(event.json) for event in (*events, *records))
+    if gone := archive.give_up_beyond(int(0.9 * cap) - stored - allowed_growth(cap)):
+        records = _records_of(process, gone, cap)
+    events += records
+    sums = [("past", past), ("blocks", archive.blocks)] if past.through else []
+    index = [Event(name, process.header.started_ns, _as_json(value)) for name, value in sums]
+    write_process(path, Process("", process.header, [*events, *index], calls.take(kept)))
+    archive.remove_given_up()
+    return events
+
+
+def _as_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def _records_of(process: Process, gone: list[Block], cap: int) -> list[Event]:
+    """What is kept of the calls that are dropped for good."""
+    calls, histories = process.calls(gone), History.of(process)
+    _absorb(calls, calls["call"] > max(block.last_call for block in gone), histories)
     _shrink(list(histories.values()), int(cap * _HISTORY))
     now = process.last_seen_ns
-    earlier = sum(event.data["calls"] for event in process.named("trimmed"))
-    events = [
-        *_events_to_keep(_without_unused_spans(process.events, calls, kept), int(cap * _EVENTS)),
-        *(Event("history", now, history.to_data()) for history in histories.values()),
-        Event(
-            "trimmed", now, {"calls": earlier + int(np.count_nonzero(~kept)), "max_mb": cap / 1e6}
-        ),
+    count = sum(block.rows for block in gone) + sum(own.calls for own in process.all(Trimmed))
+    return [
+        *(Event("history", now, json.dumps(own.to_data())) for own in histories.values()),
+        Event("trimmed", now, {"calls": count, "max_mb": cap / 1e6}),
     ]
-    return Process(process.source, process.header, events, calls.take(kept))
 
 
-def _rows_to_keep(calls: Calls, name_bytes: dict[Any, int], cap: int) -> Column:
-    sizes = np.full(len(calls), _ROW_BYTES)
-    spans = np.flatnonzero(calls["op"] == Op.SPAN)[::-1]
-    labels, last = np.unique(calls["label"][spans], return_index=True)
-    sizes[spans[last]] += np.array(
-        [_ROW_BYTES + name_bytes.get(id_, 0) for id_ in labels.tolist()], int
-    )
+def _rows_to_keep(calls: Calls, cap: int) -> tuple[Column, int]:
+    """Those rows, and where the recent ones begin."""
+    sizes, window = np.full(len(calls), _ROW_BYTES), min(cap // 2, _WINDOW_BYTES)
     if calls.splits is not None:
         sizes += 8 * (calls.splits.ends - calls.splits.starts)
-    kept = np.cumsum(sizes) <= cap * _START_UP
-    kept |= np.cumsum(sizes[::-1])[::-1] <= cap * _RECENT
+    kept = np.cumsum(sizes) <= window * _START_UP
+    recent = int(np.count_nonzero(np.cumsum(sizes[::-1]) > window * _RECENT))
+    kept[recent:] = True
+    kept[np.flatnonzero(calls["op"][:recent] == Op.STEP)[-1:]] = True
     marked = calls["flags"] & DEVICE_MARKS > 0
     watched = calls["flags"] & Flag.WATCHED.value > 0
     unfinished = np.where(marked, calls["device_ended_ns"] == 0, watched & (calls["done_ns"] == 0))
     notable = (unfinished | (calls["error"] != 0)) & ~kept
     kept |= notable & (np.cumsum(sizes * notable) <= cap * _UNFINISHED)
     # Each group's and each pair's last call says how far the rank has got.
-    is_message = np.isin(calls["op"], (Op.SEND, Op.RECV))
+    is_message = (calls["op"] == Op.SEND) | (calls["op"] == Op.RECV)
     channel = (calls["peer"].astype(np.int64) * 32 + calls["op"]) * 1_000_003 + calls["tag"]
-    line = np.where(is_message, channel + 1, 0) * 65_537 + calls["group"]
+    line = np.where(is_message, channel + 2, holds_position(calls)) * 65_537 + calls["group"]
     last_rows = len(calls) - 1 - np.unique(line[::-1], return_index=True)[1]
     kept[np.sort(last_rows)[::-1][: int(cap * _UNFINISHED) // _ROW_BYTES]] = True
-    return np.asarray(kept)
+    # A torch call and the library's calls inside it tell of its end only together.
+    family = np.where(calls["parent"] > 0, calls["parent"], calls["call"])
+    if calls["parent"].any():
+        kept = np.isin(family, family[kept])
+    return kept, recent
 
 
 def _absorb(calls: Calls, kept: Column, histories: dict[int, History]) -> None:
-    holds_position = (calls["op"] <= Op.COALESCED) & (calls["parent"] == 0)
-    holds_position &= calls["flags"] & Flag.REJECTED.value == 0
+    collectives = holds_position(calls) & (calls["op"] <= Op.COALESCED)
     marks = signatures(calls)
-    for group in np.unique(calls["group"][holds_position & ~kept]).tolist():
-        own = holds_position & (calls["group"] == group)
+    for group in np.unique(calls["group"][collectives & ~kept]).tolist():
+        own = collectives & (calls["group"] == group)
         rows = np.flatnonzero(own & (calls["seq"] <= calls["seq"][own & ~kept].max()))
         rows = rows[np.argsort(calls["seq"][rows], kind="stable")]
         histories.setdefault(group, History(group)).absorb(calls.take(rows), marks[rows])
@@ -117,14 +157,14 @@ def _shrink(histories: list[History], budget: int) -> None:
         sizes[largest] = size(histories[largest]) if histories[largest].shrink() else 0
 
 
-def _without_unused_spans(events: Sequence[Event], calls: Calls, kept: Column) -> list[Event]:
-    """A name that only dropped spans had goes with them."""
-    is_span = calls["op"] == Op.SPAN
-    unused = set(
-        np.setdiff1d(calls["label"][is_span & ~kept], calls["label"][kept | ~is_span]).tolist()
-    )
+def _without_unused_spans(events: Sequence[Event], kept: Calls, budget: int) -> list[Event]:
+    """Once names take too much room, the oldest go that no kept call has."""
     latest = {event.data.get("id"): event for event in events if event.name == "label"}
-    wanted = {event for id_, event in latest.items() if id_ not in unused}
+    used, wanted = set(np.unique(kept["label"]).tolist()), set()
+    for id_, event in reversed(latest.items()):
+        budget -= len(event.json) + _ROW_BYTES
+        if budget > 0 or id_ in used:
+            wanted.add(event)
     return [event for event in events if event.name != "label" or event in wanted]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from pytracer.common.errors import PytracerError
@@ -15,6 +16,7 @@ from pytracer.trace.read import NotATrace, read_file
 from pytracer.trace.read_ahead import read_ahead
 from pytracer.trace.runs import Run, sort_into_runs
 from pytracer.trace.trace import Trace
+from pytracer.trace.volumes import VOLUME, ReadBeside
 
 _LOG_RUN = "log"
 
@@ -31,10 +33,10 @@ def load_attempts(
     traced: list[Process] = []
     others: list[Path] = []
     problems: list[str] = []
-    files = list(files_in(paths))
+    files = [path for path in files_in(paths) if not VOLUME.fullmatch(path.name)]
     for path in read_ahead(counted(files, "reading", "file"), files):
         if is_trace(path):
-            traced += _read_trace(path, None, problems)
+            traced += _read_trace(path, problems)
         else:
             others.append(path)
     damaged = bool(problems)
@@ -44,8 +46,7 @@ def load_attempts(
 
         found = read_other_files(others, problems)
         launches, known = found.launches, len(problems)
-        for path, data in found.packed_traces:
-            traced += _read_trace(path, data, problems)
+        traced += _read_packed(found.packed_traces, problems)
         damaged |= len(problems) > known
     if not traced and not launches:
         more = f" (and {len(problems) - 1} more files)" if len(problems) > 1 else ""
@@ -59,9 +60,22 @@ def load_attempts(
     return [replace(trace, damaged=damaged) for trace in chosen]
 
 
-def _read_trace(path: Path, data: bytes | None, problems: list[str]) -> list[Process]:
+def _read_packed(files: list[tuple[Path, bytes]], problems: list[str]) -> list[Process]:
+    volumes = {path.name: data for path, data in files if VOLUME.fullmatch(path.name)}
+    beside = partial(_read_held, volumes)
+    traces = ((path, data) for path, data in files if path.name not in volumes)
+    return [found for path, data in traces for found in _read_trace(path, problems, data, beside)]
+
+
+def _read_held(volumes: dict[str, bytes], name: str, offset: int, length: int) -> bytes:
+    return volumes.get(name, b"")[offset : offset + length]
+
+
+def _read_trace(
+    path: Path, problems: list[str], data: bytes | None = None, beside: ReadBeside | None = None
+) -> list[Process]:
     try:
-        contents = read_file(path, data)
+        contents = read_file(path, data, beside)
     except NotATrace as error:
         problems.append(str(error))
         return []

@@ -12,7 +12,9 @@ import pyarrow.parquet as pq
 
 from pytracer.common.errors import PytracerError
 from pytracer.common.progress_bars import counted
-from pytracer.trace.process import Process
+from pytracer.trace.process import Header, Process
+from pytracer.trace.public_table import compact_table
+from pytracer.trace.rank_map import map_ranks
 from pytracer.trace.read import STREAM_MAGIC
 from pytracer.trace.trace import Trace
 from pytracer.trace.write import write_process
@@ -22,12 +24,15 @@ _CUT_BATCH = STREAM_MAGIC + (1024).to_bytes(4, "little") + bytes(8)
 
 
 def write_parquet(trace: Trace, file: BinaryIO) -> None:
-    """The table of `Trace.collectives`, a few ranks at a time."""
-    with pq.ParquetWriter(file, Trace([]).collectives.schema, compression="zstd") as writer:
+    """The table of `Trace.collectives`: a map over ranks, whose results are written in turn."""
+    schema = compact_table(Process("", Header()), 0).schema
+    # Without Arrow's own schema in the file, dictionaries are read back as plain text.
+    with pq.ParquetWriter(file, schema, compression="zstd", store_schema=False) as writer:
         tables: list[pa.Table] = []
         rows = 0
-        for process in counted(trace.ranks.values(), "exporting", "rank"):
-            tables.append(Trace([process]).collectives)
+        made = map_ranks(compact_table, ((process, rank) for rank, process in trace.ranks.items()))
+        for _rank, table in zip(counted(trace.ranks, "exporting", "rank"), made, strict=True):
+            tables.append(table)
             rows += len(tables[-1])
             if rows >= _ROWS_PER_GROUP:
                 writer.write_table(pa.concat_tables(tables))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -123,3 +123,44 @@ class Calls:
             self.splits.starts[selection], self.splits.ends[selection], self.splits.values
         )
         return Calls(_Selected(self, selection), splits)
+
+    def between(self, start: int, end: int) -> Calls:
+        """These rows, without a copy."""
+        splits = self.splits and Splits(
+            self.splits.starts[start:end], self.splits.ends[start:end], self.splits.values
+        )
+        return Calls({name: self[name][start:end] for name in ROW_NAMES}, splits)
+
+
+def merged(parts: Sequence[Calls]) -> Calls:
+    """In order of issue. Of a call that several parts have, the last part's row is taken."""
+    if len(parts) == 1:
+        return parts[0]
+    joined = Calls(_Joined(parts), _joined_splits(parts))
+    ids = joined["call"]
+    if (ids[1:] > ids[:-1]).all():
+        return joined
+    order = np.argsort(ids, kind="stable")
+    return joined.take(order[np.append(np.diff(ids[order]) > 0, True)])
+
+
+class _Joined(dict[str, Column]):
+    def __init__(self, parts: Sequence[Calls]):
+        self._parts = parts
+
+    def __missing__(self, name: str) -> Column:
+        column = self[name] = np.concatenate([part[name] for part in self._parts])
+        return column
+
+
+def _joined_splits(parts: Sequence[Calls]) -> Splits | None:
+    if not any(part.splits for part in parts):
+        return None
+    starts, ends, values, base = [], [], [], 0
+    for part in parts:
+        own = part.splits or Splits.from_lengths(np.zeros(len(part)), np.empty(0, np.int64))
+        starts.append(own.starts + base)
+        ends.append(own.ends + base)
+        values.append(own.values)
+        base += len(own.values)
+    return Splits(*map(np.concatenate, (starts, ends, values)))

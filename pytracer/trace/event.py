@@ -27,7 +27,18 @@ _PROSE = (
     "title",
     "endpoint",
 )
-_WITHOUT_PROSE = ("alive", "site", "rank", "group", "history", "hook", "shutdown", "function")
+_WITHOUT_PROSE = (
+    "past",
+    "blocks",
+    "alive",
+    "site",
+    "rank",
+    "group",
+    "history",
+    "hook",
+    "shutdown",
+    "function",
+)
 _OTHER_TIMES = {"alive": "polled_ns", "snapshot": "round"}
 _redact_text = lru_cache(maxsize=4096)(redact_text)  # ranks say much the same
 

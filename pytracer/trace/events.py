@@ -196,6 +196,53 @@ class StoredHistory(Fact, frozen=True, kw_only=True):
     stretches: tuple[Stretch, ...]
 
 
+class GroupSums(Struct, frozen=True, array_like=True, gc=False):
+    group: Int
+    through: Int = 0  # the last position that is summed
+    total: Int = 0  # the digest there
+    balance: Int = 0  # of its all_to_all calls
+    digests: tuple[tuple[Int, Int], ...] = ()  # at some earlier positions
+
+
+class Channel(Struct, frozen=True, array_like=True, gc=False):
+    group: Int
+    peer: Int
+    sends: bool
+    total: Int
+
+
+class Past(Struct, frozen=True, kw_only=True, gc=False):
+    """What the calls up to the id `through` add up to."""
+
+    through: Int = 0
+    calls: Int = 0  # that hold a position
+    flags: Int = 0
+    longest_waits: tuple[Int, ...] = ()
+    groups: tuple[GroupSums, ...] = ()
+    channels: tuple[Channel, ...] = ()
+
+
+class Block(Struct, frozen=True, array_like=True, gc=False):
+    """Where some old calls lie."""
+
+    volume: Natural
+    offset: Annotated[int, Meta(ge=0, lt=2**62)]
+    length: Natural
+    rows: Natural
+    first_call: Int
+    last_call: Int
+    checksum: Int
+    positions: tuple[tuple[Int, Int, Int], ...]  # a group, and its first and last collective
+
+
+class Pause(Fact, frozen=True, kw_only=True):
+    NAME = "pause"
+    id: Int
+    state: State
+    text: str = ""
+    seconds: float = 0
+
+
 class Lost(Fact, frozen=True, kw_only=True):
     NAME = "lost"
     records: Int = 0

@@ -25,6 +25,12 @@ _KIND_FIELDS = ("op", "dtype", "reduce_op", "count_in", "count_out", "peer", "la
 _MOST_CALLS_PER_STRETCH = 1 << 26
 
 
+def mixed(seqs: Column, marks: Column) -> Column:
+    """What each call adds to a digest. Its position is part of that, so order matters."""
+    weighted = (marks ^ (marks >> 31)) * (2 * seqs + 1)
+    return np.asarray(weighted ^ (weighted >> 29))
+
+
 @dataclass
 class History:
     group: int
@@ -52,8 +58,7 @@ class History:
         seqs, marks = seqs[later], marks[later]
         unbroken = int(np.count_nonzero(seqs == self.through + 1 + np.arange(len(seqs))))
         seqs, marks = seqs[:unbroken], marks[:unbroken]
-        mixed = (marks ^ (marks >> 31)) * (2 * seqs + 1)  # so that order matters
-        return seqs, np.cumsum(mixed ^ (mixed >> 29)) + np.int64(self.total)
+        return seqs, np.cumsum(mixed(seqs, marks)) + np.int64(self.total)
 
     def checkpoints(self, seqs: Column, marks: Column) -> tuple[Column, Column]:
         """Positions and digests to compare with other ranks', from the start to the last row."""

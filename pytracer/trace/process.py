@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, TypeVar
@@ -67,6 +67,24 @@ class Ending:
         return self.how == "exit" and self.code == 0
 
 
+class Storage:
+    """Where a process's calls are kept. This kind keeps them all alike."""
+
+    past: events.Past | None = None  # the sums of its old calls
+    problem = ""  # why some of those could not be read
+
+    def __init__(self, calls: Calls | Callable[[], Calls]):
+        self._calls = calls
+
+    @property
+    def blocks(self) -> Sequence[events.Block]:
+        """Of old calls, oldest first."""
+        return ()
+
+    def read(self, blocks: Sequence[events.Block] | None) -> Calls:
+        return self._calls if isinstance(self._calls, Calls) else self._calls()
+
+
 class Process:
     """Events are held in memory. Calls are loaded on demand, so that a job of any size fits."""
 
@@ -75,7 +93,7 @@ class Process:
         source: str,
         header: Header,
         recorded: Iterable[Event] = (),
-        calls: Calls | Callable[[], Calls] | None = None,
+        calls: Calls | Callable[[], Calls] | Storage | None = None,
         last_call_ns: int = 0,
     ):
         self.source = source
@@ -86,14 +104,16 @@ class Process:
         for event in self.events:
             self._by_name.setdefault(event.name, []).append(event)
         self.cut_off = False  # the file lost its end, so the process did more than is known
-        self._calls = Calls.of(()) if calls is None else calls
+        calls = Calls.of(()) if calls is None else calls
+        self.storage = calls if isinstance(calls, Storage) else Storage(calls)
         self._last_call_ns = last_call_ns
 
     def __repr__(self) -> str:
         return f"Process({self.source!r}, rank={self.rank})"
 
-    def calls(self) -> Calls:
-        return self._calls if isinstance(self._calls, Calls) else self._calls()
+    def calls(self, blocks: Sequence[events.Block] | None = None) -> Calls:
+        """All that are kept; or the first, the recent and the unfinished, and those in `blocks`."""
+        return self.storage.read(blocks)
 
     def named(self, name: str) -> list[Event]:
         return list(self._by_name.get(name, ()))

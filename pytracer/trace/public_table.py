@@ -13,6 +13,7 @@ from pytracer.trace.trace import call_bytes, global_peers, step_numbers, with_de
 from pytracer.trace.vocabulary import Op
 from pytracer.trace.write import DICTIONARIES, splits_array
 
+_ROWS_PER_PIECE = 1 << 16
 _TIMES = (
     "issued_ns",
     "returned_ns",
@@ -25,11 +26,19 @@ _TIMES = (
 
 
 def public_table(ranks: Mapping[int, Process]) -> pa.Table:
-    tables = [_rank_table(rank, process) for rank, process in ranks.items()]
-    return pa.concat_tables(tables or [_rank_table(0, Process("", Header()))])
+    tables = [compact_table(process, rank) for rank, process in ranks.items()]
+    table = pa.concat_tables(tables or [compact_table(Process("", Header()), 0)])
+    plain = (
+        f.with_type(pa.string()) if pa.types.is_dictionary(f.type) else f for f in table.schema
+    )
+    # In pieces, since one column of text holds at most 2 GB.
+    return pa.Table.from_batches(table.to_batches(_ROWS_PER_PIECE), table.schema).cast(
+        pa.schema(plain)
+    )
 
 
-def _rank_table(rank: int, process: Process) -> pa.Table:
+def compact_table(process: Process, rank: int) -> pa.Table:
+    """With its texts in dictionaries."""
     calls = process.calls()
     began, ended = with_device_times(calls)
     wanted = (calls["op"] <= Op.RECV) & (calls["parent"] == 0)
@@ -39,11 +48,12 @@ def _rank_table(rank: int, process: Process) -> pa.Table:
     times.update(device_began_ns=began[wanted], device_ended_ns=ended[wanted])
 
     def decoded(name: str) -> pa.Array:
-        return DICTIONARIES[name].take(pa.array(calls[name]))
+        return pa.DictionaryArray.from_arrays(calls[name], DICTIONARIES[name])
 
     def looked_up(name: str, texts: dict[int, str]) -> pa.Array:
         ids, positions = np.unique(calls[name], return_inverse=True)
-        return pa.array([texts.get(i) or None for i in ids.tolist()], pa.string()).take(positions)
+        found = pa.array([texts.get(i) or None for i in ids.tolist()], pa.string())
+        return found.dictionary_encode().take(positions)
 
     def unless(values: Column, unknown: int) -> pa.Array:
         return pa.array(values, mask=values == unknown)

@@ -6,31 +6,29 @@ import io
 import json
 import os
 from dataclasses import dataclass
-from functools import partial
-from itertools import starmap
 from pathlib import Path
 from typing import get_args
 
-import numpy as np
+import msgspec
 
-from pytracer._readers import read_calls, read_outline
+from pytracer._readers import read_outline
 from pytracer.common.errors import PytracerError
 from pytracer.common.message import N_, _
-from pytracer.trace.calls import Calls, Splits
-from pytracer.trace.events import Alive, Fact, Function, Logged
-from pytracer.trace.process import DAMAGE, Event, Header, Origin, Process
-from pytracer.trace.schema import CODES, FORMAT_VERSION, ROW, ROW_NAMES
+from pytracer.trace.events import Alive, Fact, Function, Logged, Past, StoredHistory
+from pytracer.trace.process import DAMAGE, Event, Header, Origin, Process, Storage
+from pytracer.trace.schema import FORMAT_VERSION, LAYOUT
 from pytracer.trace.snapshot import Snapshot
+from pytracer.trace.stored import CollectorsFile, Extent, SketchedFile
+from pytracer.trace.volumes import ReadBeside
 
 STREAM_MAGIC = b"\xff\xff\xff\xff"
-_COLUMNS = [(name, ROW[name]) for name in ROW_NAMES]
-_LAYOUT = " ".join(f"{name}:{dtype.itemsize}" for name, dtype in _COLUMNS)
-_LAYOUT += " splits:list event:text detail:text"
-_CODE_COUNTS = bytes(len(CODES.get(name, ())) for name in ROW_NAMES)
+_OF_STORAGE = ("past", "blocks", "trimmed")
+_PAST = msgspec.json.Decoder(Past)
 _ORIGINS = get_args(Origin)
-# There can be thousands of `alive` events, and only the last is read. Source is read when needed.
+# There can be thousands of `alive` events, and only the last is read. Others are rarely used.
 _KINDS: list[type[Fact]] = [Snapshot, *Fact.__subclasses__(), *Logged.__subclasses__()]
-_CHECKED_BY_NAME = {kind.NAME: kind for kind in _KINDS if kind not in (Logged, Alive, Function)}
+_READ_LATER = (Logged, Alive, Function, StoredHistory)
+_CHECKED_BY_NAME = {kind.NAME: kind for kind in _KINDS if kind not in _READ_LATER}
 
 
 class NotATrace(PytracerError):
@@ -44,24 +42,37 @@ class Contents:
     cut_off: bool
 
 
-def read_file(path: Path, data: bytes | None = None) -> Contents:
-    """`data` is the contents of a file that is not on disk."""
+def read_file(
+    path: Path, data: bytes | None = None, beside: ReadBeside | None = None, whole: bool = False
+) -> Contents:
+    """`data` is the contents of a file that is not on disk, and `beside` reads its neighbours.
+
+    With `whole`, every call in the file counts as recent, however long the file is.
+    """
     name = os.fsencode(path) if data is None else memoryview(data)
     try:
-        header_json, events, batches, last_call_ns, whole_bytes, size = read_outline(name, _LAYOUT)
+        outline = read_outline(name, LAYOUT, not whole)
     except OSError as error:
         raise NotATrace(_("{path} cannot be read: {why}", path=path, why=error.strerror)) from None
     except ValueError:
         raise NotATrace(_why_malformed(path, data)) from None
+    header_json, events, batches, last_call_ns, whole_bytes, size, inode, sketch = outline
     header = _header(path, header_json)
     if events is None:
         raise NotATrace(_("{path} is damaged: its columns are not those of a trace", path=path))
     if batches < 2 and not (events or last_call_ns):  # the first holds only the dictionaries
         raise NotATrace(_("{path} is cut off before its first record", path=path))
-    # Only as far as the events go: the job may have written more since.
-    load_calls = partial(_read_calls, path, name, whole_bytes)
-    process = Process(str(path), header, starmap(Event, events), load_calls, last_call_ns)
+    extent = Extent(os.path.abspath(path), data, inode, whole_bytes)
+    texts = {name: text for name, _time_ns, text in events if name in _OF_STORAGE}
+    recorded = [Event(*event) for event in events if event[0] not in ("past", "blocks")]
     try:
+        storage: Storage
+        if sketch and not texts:
+            storage = SketchedFile(extent, _PAST.decode(sketch[0]), *sketch[1:])
+        else:
+            past = _PAST.decode(texts["past"]) if "past" in texts else None
+            storage = CollectorsFile(extent, past, texts.get("blocks", ""), header, beside, _reopen)
+        process = Process(str(path), header, recorded, storage, last_call_ns)
         for event in process.events:
             if kind := _CHECKED_BY_NAME.get(event.name):
                 event.decoded(kind)
@@ -70,6 +81,10 @@ def read_file(path: Path, data: bytes | None = None) -> Contents:
     except DAMAGE as error:
         raise NotATrace(_("{path} is damaged: {why}", path=path, why=error)) from None
     return Contents(process, whole_bytes, cut_off=whole_bytes < size)
+
+
+def _reopen(path: Path) -> Storage:
+    return read_file(path, whole=True).process.storage
 
 
 def _why_malformed(path: Path, data: bytes | None) -> str:
@@ -102,17 +117,3 @@ def _header(path: Path, text: str) -> Header:
         newer = N_("{path} has trace format {version}; upgrade pytracer to read it")
         raise NotATrace(_(newer, path=path, version=version))
     return header
-
-
-def _read_calls(path: Path, file: bytes | memoryview, limit: int) -> Calls:
-    try:
-        count, data, *splits = read_calls(file, _LAYOUT, limit, _CODE_COUNTS)
-    except (OSError, ValueError):
-        raise NotATrace(f"{path} changed while it was read; try again") from None
-    columns, offset = {}, 0
-    for name, dtype in _COLUMNS:
-        columns[name] = np.ndarray((count,), dtype, data, offset)
-        offset += count * dtype.itemsize
-    if not splits[-1]:
-        return Calls(columns)
-    return Calls(columns, Splits(*(np.frombuffer(part, np.int64) for part in splits)))

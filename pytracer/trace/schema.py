@@ -6,7 +6,7 @@ import numpy as np
 
 from pytracer.trace.vocabulary import Code, Dtype, Layer, Op, ReduceOp
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 HEADER_KEY = b"pytracer"
 
 # In the order and alignment of `Row` in csrc/python/call_log.h.
@@ -40,5 +40,8 @@ ROW = np.dtype(
     align=True,
 )
 ROW_NAMES: tuple[str, ...] = ROW.names or ()
+COLUMNS = [(name, ROW[name]) for name in ROW_NAMES]
+LAYOUT = " ".join(f"{name}:{dtype.itemsize}" for name, dtype in COLUMNS)
+LAYOUT += " splits:list event:text detail:text"
 
 CODES: dict[str, type[Code]] = {"layer": Layer, "op": Op, "dtype": Dtype, "reduce_op": ReduceOp}

@@ -39,6 +39,11 @@ class Trace:
         """The largest size that a process states, or 0."""
         return max((process.world_size for process in self.processes), default=0)
 
+    @property
+    def unread(self) -> list[str]:
+        """Why old calls that were asked for are missing."""
+        return [process.storage.problem for process in self.processes if process.storage.problem]
+
     @cached_property
     def collectives(self) -> pa.Table:
         """Every collective, send and receive, once: a row per call and rank."""
@@ -100,8 +105,15 @@ def step_numbers(calls: Calls) -> Column:
     marks = step_marks(calls)
     if not len(marks):
         return np.zeros(len(calls), np.int64)
-    numbers = np.append(calls["seq"][marks], calls["seq"][marks[-1]] + 1)
-    return np.asarray(numbers[np.searchsorted(marks, np.arange(len(calls)))])
+    ended = calls["seq"][marks]
+    following = np.searchsorted(marks, np.arange(len(calls)))
+    numbers = np.append(ended, ended[-1] + 1)[following]
+    # Where calls are missing between two marks, the nearer one tells.
+    for at in np.flatnonzero(np.diff(ended) > 1).tolist():
+        rows = np.arange(marks[at] + 1, marks[at + 1])
+        middle = (calls["call"][marks[at]] + calls["call"][marks[at + 1]]) // 2
+        numbers[rows[calls["call"][rows] < middle]] = ended[at] + 1
+    return np.asarray(numbers)
 
 
 def global_peers(process: Process, calls: Calls) -> Column:

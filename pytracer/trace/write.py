@@ -6,7 +6,9 @@ import json
 import os
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -29,14 +31,28 @@ SCHEMA = pa.schema(
 )
 
 
-def encode_prelude(header: Header) -> bytes:
+def encode_prelude(header: Header, checksums: bool = True) -> bytes:
     """The schema and its dictionaries."""
     metadata = {HEADER_KEY: json.dumps({"format": FORMAT_VERSION, **asdict(header)})}
+    messages = _messages(SCHEMA.with_metadata(metadata), Calls.of(()))
+    return b"".join(map(with_checksum, messages) if checksums else messages)
+
+
+@cache
+def plain_prelude() -> bytes:
+    return encode_prelude(Header(), checksums=False)
+
+
+def encode_compressed(calls: Calls) -> bytes:
+    options = pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", 1), use_threads=False)
+    return _messages(SCHEMA, calls, options)[-1]
+
+
+def _messages(schema: pa.Schema, calls: Calls, options: Any = None) -> list[bytes]:
     sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, SCHEMA.with_metadata(metadata)) as writer:
-        writer.write_batch(_batch(Calls.of(()), ()))
-    messages = pa.ipc.MessageReader.open_stream(sink.getvalue())
-    return b"".join(with_checksum(bytes(message.serialize())) for message in messages)
+    with pa.ipc.new_stream(sink, schema, options=options) as writer:
+        writer.write_batch(_batch(calls, ()))
+    return [bytes(own.serialize()) for own in pa.ipc.MessageReader.open_stream(sink.getvalue())]
 
 
 def encode_batch(calls: Calls, events: Sequence[Event]) -> bytes:

@@ -34,7 +34,8 @@ def write_job(directory, sizes, wrong_at=None):
         file.append(None, rank.events)
         for part in np.array_split(rows, 60 + 7 * index):
             file.append(Calls(part), [])
-            largest = max(largest, file.path.stat().st_size)
+            own = directory.glob(f"*-{rank.header.pid}-*")
+            largest = max(largest, sum(path.stat().st_size for path in own))
     return largest
 
 
@@ -82,7 +83,7 @@ def test_spans_with_unique_names_stay_under_the_cap_and_keep_the_latest_names(tm
 
         assert file.path.stat().st_size <= CAP
     process = read_file(file.path).process
-    assert all(map(process.label, process.calls()["label"].tolist()))
+    assert all(map(process.label, process.calls(())["label"].tolist()))
 
 
 def test_digests_are_those_of_format_1():
@@ -102,5 +103,5 @@ def test_digests_are_those_of_format_1():
 def test_the_setting_caps_a_real_job(run_ranks):
     outcome = run_ranks("capture/back_to_back.py", 20_000, ranks=1, env={"PYTRACER_MAX_MB": 1})
 
-    assert all(path.stat().st_size <= 1_000_000 for path in outcome.directory.glob("*.arrow"))
+    assert sum(path.stat().st_size for path in outcome.directory.glob("*.arrow")) <= 1_000_000
     assert outcome.calls(0)[-1]["seq"] == 20_000

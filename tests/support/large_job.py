@@ -31,11 +31,11 @@ def groups_of(rank, size, several):
 def write_large_job(directory, size, length, culprit=None, several_groups=False, batches=20):
     """With a culprit, that rank's last call is too large and every rank hangs in it."""
     directory.mkdir(parents=True, exist_ok=True)
-    rows = _rows(length, 3 if several_groups else 1, hangs=culprit is not None)
-    sites = _sites()
+    rows = call_rows(length, 3 if several_groups else 1, hangs=culprit is not None)
+    sites = site_events()
     folded, random = {}, np.random.default_rng(0)
     for rank in range(size):
-        own = _jittered(rows, random)
+        own = jittered(rows, random)
         if rank == culprit:
             own["count_in"][-1] = own["count_out"][-1] = 2 * rows["count_in"][-1]
         events = [Event("rank", EPOCH, {"rank": rank, "world_size": size, "store": "29500"})]
@@ -55,7 +55,7 @@ def write_large_job(directory, size, length, culprit=None, several_groups=False,
             file.write(encode_batch(Calls(own[:0]), [Event("exit", ended, how)]))
 
 
-def _rows(length, group_count, hangs):
+def call_rows(length, group_count, hangs, milliseconds=5):
     index = np.arange(length)
     rows = np.zeros(length, ROW)
     rows["call"] = index + 1
@@ -64,7 +64,7 @@ def _rows(length, group_count, hangs):
     rows["op"], rows["dtype"], rows["reduce_op"] = Op.ALL_REDUCE, Dtype.BFLOAT16, ReduceOp.SUM
     rows["count_in"] = rows["count_out"] = 1024 * (1 + index % SITES)
     rows["peer"], rows["site"], rows["flags"] = -1, 1 + index % SITES, Flag.WATCHED
-    rows["issued_ns"] = rows["returned_ns"] = EPOCH + (index + 1) * 5 * MILLISECOND
+    rows["issued_ns"] = rows["returned_ns"] = EPOCH + (index + 1) * milliseconds * MILLISECOND
     rows["wait_began_ns"] = rows["issued_ns"]
     rows["done_ns"] = rows["wait_ended_ns"] = rows["issued_ns"] + MILLISECOND
     if hangs:
@@ -72,7 +72,7 @@ def _rows(length, group_count, hangs):
     return rows
 
 
-def _jittered(rows, random):
+def jittered(rows, random):
     """Equal times on all ranks would be unfairly easy to compare and to compress."""
     rows = rows.copy()
     early, late = random.integers(0, 2 * MILLISECOND, (2, len(rows)))
@@ -83,7 +83,7 @@ def _jittered(rows, random):
     return rows
 
 
-def _sites():
+def site_events():
     shared = [[i, "/job/train.py", 10 * i, f"level{i}"] for i in range(1, FRAMES_PER_SITE)]
     events = []
     for site in range(1, SITES + 1):
@@ -105,7 +105,7 @@ def write_large_dumps(directory, size, length, culprit):
         for i in range(FRAMES_PER_SITE - 1, 0, -1)
     ]
     own = [{"name": "forward", "filename": "/job/model.py", "line": n} for n in range(SITES + 1)]
-    entries = [_entry(row, [own[row["site"]], *shared]) for row in _rows(length, 1, hangs=True)]
+    entries = [_entry(row, [own[row["site"]], *shared]) for row in call_rows(length, 1, hangs=True)]
     status = {"last_enqueued_collective": length, "last_completed_collective": length - 1}
     dump = {
         "version": "2.10",

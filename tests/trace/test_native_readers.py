@@ -13,7 +13,7 @@ from support.processes import JOBS, run
 from support.spoiling import VISIBLE_DAMAGE, flip_bits
 from support.synthetic import world, write
 
-READERS = ("arrow_stream", "trace_contents", "plain_pickle")
+READERS = ("arrow_stream", "sketch", "trace_contents", "plain_pickle")
 SANITIZED = ("-std=c++17", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 WITHOUT_RANDOM_ADDRESSES = ("setarch", "--addr-no-randomize")  # older sanitizers need that
 COPIES = 400

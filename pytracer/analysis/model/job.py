@@ -14,6 +14,9 @@ from pytracer.analysis.model.processes.rank_stacks import RankStacks
 from pytracer.analysis.model.processes.tree import ProcessTree
 from pytracer.analysis.model.state import SECOND
 from pytracer.analysis.model.timing.common_clock import common_clock
+from pytracer.analysis.model.timing.samples import Samples, recent_calls, unbroken_history
+from pytracer.trace.calls import Calls
+from pytracer.trace.process import Process
 from pytracer.trace.trace import Trace
 
 _MOST_SILENT = 4
@@ -26,6 +29,7 @@ class Job(Alignment):
         super().__init__(trace)
         self.baseline = baseline  # a good run to compare with
         self._recorded = recorded
+        self.times_all_history = False  # else stragglers are sought among the recent calls
 
     def on_common_clock(self) -> Job:
         trace, unordered_hosts = common_clock(self)
@@ -37,6 +41,20 @@ class Job(Alignment):
     def as_recorded(self) -> Job:
         """With each host on its own clock."""
         return self._recorded or self
+
+    @property
+    def lateness_samples(self) -> Samples:
+        return self._all_samples if self.times_all_history else self.samples
+
+    @cached_property
+    def _all_samples(self) -> Samples:
+        return self.samples.of_all_history()
+
+    def timed_calls_of(self, process: Process) -> Calls:
+        """Those that `lateness_samples` are taken from."""
+        if self.times_all_history:
+            return unbroken_history(process)
+        return recent_calls(process, self.calls_of(process))
 
     @cached_property
     def tree(self) -> ProcessTree:

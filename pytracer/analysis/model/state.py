@@ -92,6 +92,7 @@ class GroupState:
     group: Group
     members: dict[int, Member] = field(default_factory=dict)  # those with evidence, by rank
     unbalanced_at: int | None = None  # the first all_to_all whose splits do not pair up
+    agreed_through: int = 0  # by the sums of calls that were not read
     dropped_divergence: DroppedDivergence | None = None
     message_clashes: list[MessageClash] = field(default_factory=list)
 

@@ -19,7 +19,7 @@ class CallsAround:
 
     def __init__(self, job: Job, member: Member, seq: int):
         self.rank, self.process, self.seq = member.rank, member.process, seq
-        self.calls = job.collectives_of(member)
+        self.calls = job.collectives_of(member, around=seq)
         self.marks = signatures(self.calls)
         self.at = int(np.searchsorted(self.calls["seq"], seq))
         self.on_record = self.at < len(self.marks) and self.calls["seq"][self.at] == seq

@@ -21,6 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--baseline", metavar="DIR", help="show what changed since this good run")
     parser.add_argument("--full-stacks", action="store_true", help="show every frame of a stack")
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write the page of `view`")
+    batch_work.add_ray_option(parser, "look for stragglers in all history")
 
 
 def execute(args: argparse.Namespace) -> int:
@@ -28,9 +29,11 @@ def execute(args: argparse.Namespace) -> int:
     from pytracer.analysis.wording.stacks import FULL_STACKS
     from pytracer.api import diagnose
     from pytracer.report.text import render_text
+    from pytracer.trace.rank_map import on_ray
 
     FULL_STACKS.set(args.full_stacks)
-    diagnosis = diagnose(args.paths, args.run, args.baseline)
+    with on_ray(args.ray):
+        diagnosis = diagnose(args.paths, args.run, args.baseline)
     report = diagnosis.report
     if args.json:
         print(json.dumps(report.to_dict()))

@@ -15,6 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "-o", "--output", required=True, type=Path, metavar="OUT", help="for arrow, a directory"
     )
     parser.add_argument("--run", metavar="ID", help="the run, or RUN/ATTEMPT (default: the latest)")
+    batch_work.add_ray_option(parser, "make the Parquet table")
 
 
 def execute(args: argparse.Namespace) -> int:
@@ -24,8 +25,9 @@ def execute(args: argparse.Namespace) -> int:
     from pytracer.report.export import write_arrow, write_parquet
     from pytracer.report.output import output_file
     from pytracer.report.perfetto import write_perfetto
+    from pytracer.trace.rank_map import on_ray
 
-    diagnosis = diagnose(args.paths, args.run)
+    diagnosis = diagnose(args.paths, args.run, stragglers=False)
     trace = diagnosis.job.trace
     if args.format == "arrow":
         write_arrow(trace, args.output)
@@ -33,10 +35,11 @@ def execute(args: argparse.Namespace) -> int:
         inputs = {*args.paths, *(process.source for process in trace.processes)}
         with output_file(args.output, inputs) as file:
             if args.format == "parquet":
-                write_parquet(trace, file)
+                with on_ray(args.ray):
+                    write_parquet(trace, file)
             else:
                 write_perfetto(diagnosis, file)
-    for problem in trace.problems:
+    for problem in (*trace.problems, *trace.unread):
         say(problem)
     say(f"wrote {args.output}")
     return 0

@@ -23,7 +23,7 @@ void readTrace(const std::string& path) {
     const std::vector<size_t>& widths = outline.widths();
     if (widths.size() <= kDoneColumn) return;
     if (widths[kCallColumn] != 8 || widths[kIssuedColumn] != 8 || widths[kDoneColumn] != 8) return;
-    readOutline(file, outline);
+    readOutline(file, outline, true);
 
     FileWindow whole(path, UINT64_MAX);  // past bad checksums too, which a stranger could mend
     whole.read(0, whole.size());

@@ -9,15 +9,17 @@ from itertools import pairwise
 import numpy as np
 
 from pytracer.analysis.model.calls.compare import Balance, Reference
+from pytracer.analysis.model.calls.recall import Recall
 from pytracer.analysis.model.calls.send_recv import MessageMatcher
 from pytracer.analysis.model.calls.unfinished import Progress
 from pytracer.analysis.model.error_kinds import Failure
 from pytracer.analysis.model.state import GroupState, Member, RankState, Wait
-from pytracer.analysis.model.timing.samples import Samples
+from pytracer.analysis.model.timing.samples import Samples, recent_calls
 from pytracer.common.ranges import MAX_RANKS
 from pytracer.trace.calls import Call, Calls, Column
 from pytracer.trace.events import Position
 from pytracer.trace.history import FINEST_STRIDE, History
+from pytracer.trace.past import weighted_balances
 from pytracer.trace.process import Process
 from pytracer.trace.signatures import exchange_balance, signatures
 from pytracer.trace.snapshot import Snapshot
@@ -27,7 +29,12 @@ _FEW_GROUPS = 8  # a pass for each is then quicker than a sort
 
 
 class Aligner:
-    def __init__(self, any_trimmed: bool) -> None:
+    def __init__(self, recall: Recall, any_trimmed: bool, checks_past: bool) -> None:
+        """With `checks_past` it adds to `recall` what the sums of old calls leave in doubt."""
+        self._recall, self._checks_past = recall, checks_past
+        self._recent_exchanges: dict[GroupState, list[tuple[Member, Column, Column]]] = defaultdict(
+            list
+        )
         self._digests: dict[GroupState, Reference] | None = (
             defaultdict(Reference) if any_trimmed else None
         )
@@ -35,13 +42,13 @@ class Aligner:
         self.groups: dict[str, GroupState] = {}
         self._references: dict[GroupState, Reference] = defaultdict(Reference)
         self._balances: dict[GroupState, Balance] = defaultdict(Balance)
-        self._messages = MessageMatcher()
+        self._messages = MessageMatcher(recall if checks_past else None)
         self.samples = Samples()
 
     def add(self, rank: int, process: Process, snapshots: Sequence[Snapshot]) -> None:
         state = self.ranks[rank] = RankState(rank, process, snapshots=snapshots)
         groups = self._join_groups(rank, process)
-        calls = process.calls()
+        calls = process.calls(self._recall.of(process))
         progress = Progress(state, calls)
         marks = signatures(calls)
         well = (progress.done_ns > 0) & (progress.failed_call == 0)
@@ -60,11 +67,15 @@ class Aligner:
                 if has_exchanges and group.group.aligned and _has_exact_splits(group, member):
                     self._add_exchanges(group, member, calls, rows)
         state.waits = progress.waits(groups)
-        self.samples.add(rank, process, calls, groups)
+        self.samples.add(rank, process, recent_calls(process, calls), groups)
         _apply_stated_positions(state, groups)
         for group in groups.values():
             if group.all_seen:
                 self._close(group)
+
+    def finish(self) -> None:
+        for group in list(self._references):
+            self._close(group)
 
     def _join_groups(self, rank: int, process: Process) -> dict[int, GroupState]:
         exact = process.sees.every_call and not process.cut_off
@@ -112,9 +123,22 @@ class Aligner:
             own = calls.take(exchanges[calls["count_in"][exchanges] >= 0])
             balance = exchange_balance(own, member.index or 0, group.group.size)
             self._balances[group].add(own["seq"], balance)
+            if self._checks_past:
+                past = member.process.storage.past
+                recent = own.take(own["call"] > (past.through if past else 0))
+                weighted = weighted_balances(recent, member.index or 0, group.group.size)
+                self._recent_exchanges[group].append((member, recent["seq"], weighted))
 
     def _close(self, group: GroupState) -> None:
-        self._references.pop(group, None)
+        reference, exchanges = (
+            self._references.pop(group, None),
+            self._recent_exchanges.pop(group, []),
+        )
+        if self._checks_past and reference:
+            self._recall.compare_collectives(group, reference)
+            if group.all_seen:
+                self._recall.compare_exchanges(group, exchanges)
+        group.agreed_through = self._recall.agreed.get(group.group.key, 0)
         balance = self._balances.pop(group, None)
         if balance and balance.members == group.group.size:
             group.unbalanced_at = balance.first_unbalanced()

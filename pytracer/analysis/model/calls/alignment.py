@@ -8,6 +8,7 @@ import numpy as np
 
 from pytracer.analysis.model.calls.align import Aligner
 from pytracer.analysis.model.calls.inferred_waits import add_inferred_waits, add_teardown_waits
+from pytracer.analysis.model.calls.recall import Recall, blocks_between
 from pytracer.analysis.model.calls.trimmed_history import restore_divergence
 from pytracer.analysis.model.calls.wait_graph import BlockedCall, WaitGraph
 from pytracer.analysis.model.state import GroupState, Member, RankState, Wait
@@ -22,25 +23,54 @@ from pytracer.trace.snapshot import Snapshot
 from pytracer.trace.trace import Trace, step_numbers
 from pytracer.trace.vocabulary import Flag, Op
 
+_ROWS_OF_CONTEXT = 200_000
+
 
 class Alignment:
     def __init__(self, trace: Trace):
         self.trace = trace
         self.unordered_hosts: set[str] = set()  # nothing ties their clocks to the others'
-        aligner = Aligner(any(process.latest(Trimmed) for process in trace.processes))
-        files = [process.source for process in trace.ranks.values()]
-        snapshots = _snapshots_of(trace)
-        for rank, process in read_ahead(counted(trace.ranks.items(), "aligning", "rank"), files):
-            aligner.add(rank, process, snapshots.get((process.header.host, process.header.pid), ()))
+        self._recall = Recall()
+        aligner = self._aligned(checks_past=any(p.storage.past for p in trace.processes))
+        if self._recall.is_needed:
+            aligner = self._aligned(checks_past=False)
+        self.has_unread_past = bool(trace.unread)
         self.ranks = aligner.ranks
         self.samples = aligner.samples
         self.groups = list(aligner.groups.values())
         self._groups_by_key = aligner.groups
         add_inferred_waits(self.groups, self.ranks)
         add_teardown_waits(self.groups, self.ranks)
-        self.calls_of = lru_cache(maxsize=8)(Process.calls)
+        self.calls_of = lru_cache(maxsize=8)(self._calls_in_view)
+        self.history_of = lru_cache(maxsize=4)(self._history)
         for group in self.groups:
             restore_divergence(group, self.collectives_of)
+
+    def _aligned(self, checks_past: bool) -> Aligner:
+        trace, snapshots = self.trace, _snapshots_of(self.trace)
+        any_trimmed = not checks_past and any(p.latest(Trimmed) for p in trace.processes)
+        aligner = Aligner(self._recall, any_trimmed, checks_past)
+        files = [process.source for process in trace.ranks.values()]
+        for rank, process in read_ahead(counted(trace.ranks.items(), "aligning", "rank"), files):
+            aligner.add(rank, process, snapshots.get((process.header.host, process.header.pid), ()))
+        aligner.finish()
+        return aligner
+
+    def _calls_in_view(self, process: Process) -> Calls:
+        """Those that were aligned."""
+        return process.calls(self._recall.of(process))
+
+    def _history(self, member: Member, seq: int, whole: bool = False) -> Calls:
+        """Those that were aligned, and a long stretch before a position, or all before it."""
+        process = member.process
+        if not (blocks := process.storage.blocks):
+            return self.calls_of(process)
+        later = blocks_between(member, seq, 2**63)[:1]
+        earlier = blocks[: blocks.index(later[0]) + 1] if later else blocks
+        rows = np.cumsum([block.rows for block in reversed(earlier)])
+        count = len(earlier) if whole else int(rows.searchsorted(_ROWS_OF_CONTEXT)) + 1
+        wanted = {*earlier[-count:], *self._recall.of(process)}
+        return process.calls([block for block in blocks if block in wanted])
 
     @cached_property
     def sees(self) -> Sees:
@@ -100,9 +130,9 @@ class Alignment:
         group = self.ranks[rank].process.groups.get(call.group)
         return self._groups_by_key[group.key] if group else None
 
-    def collectives_of(self, member: Member) -> Calls:
+    def collectives_of(self, member: Member, around: int = 0) -> Calls:
         """Reads the member's file again, so it is for the few ranks that a report speaks of."""
-        calls = self.calls_of(member.process)
+        calls = self.history_of(member, around) if around else self.calls_of(member.process)
         return calls.take(self._matched(calls, member) & (calls["op"] <= Op.COALESCED))
 
     def collective_at(self, member: Member, seq: int) -> Call | None:

@@ -29,12 +29,17 @@ class Reference:
             nearest = at.clip(max=len(self._positions) - 1)
             known = self._positions[nearest] == positions
             clashes = np.flatnonzero(known & (self._signatures[nearest] != signatures))
-            self._positions = np.insert(self._positions, at[~known], positions[~known])
-            self._signatures = np.insert(self._signatures, at[~known], signatures[~known])
+            if not known.all():
+                self._positions = np.insert(self._positions, at[~known], positions[~known])
+                self._signatures = np.insert(self._signatures, at[~known], signatures[~known])
         if not len(clashes):
             return {}
         clashes = clashes[:CLASHES_KEPT]
         return dict(zip(positions[clashes].tolist(), signatures[clashes].tolist(), strict=True))
+
+    def between(self, after: int, through: int) -> tuple[Column, Column]:
+        start, end = np.searchsorted(self._positions, (after, through), "right")
+        return self._positions[start:end], self._signatures[start:end]
 
 
 class Balance:

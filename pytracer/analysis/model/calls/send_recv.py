@@ -6,26 +6,33 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pytracer.analysis.model.calls.inferred_waits import counterpart
+from pytracer.analysis.model.calls.recall import Recall
 from pytracer.analysis.model.state import GroupState, Member, MessageClash
 from pytracer.common.libraries import LIBRARIES
 from pytracer.trace.calls import Calls, Column
+from pytracer.trace.events import Past
+from pytracer.trace.past import as_int64, message_digests
 from pytracer.trace.trace import call_bytes
 from pytracer.trace.vocabulary import Op
 
 
 @dataclass(frozen=True, slots=True)
 class _Side:
-    rank: int
     keys: Column  # tag and position
     sizes: Column
     dtypes: Column
     ids: Column
+    member: Member
+    digests: Column  # what each adds to its channel's digest, or nothing if no sums are compared
+    total: int  # that digest, over old calls too
 
 
 class MessageMatcher:
     """Holds one side of a pair only until the other has been read."""
 
-    def __init__(self) -> None:
+    def __init__(self, recall: Recall | None) -> None:
+        self._recall = recall
         self._unpaired: dict[tuple[GroupState, int, int], _Side] = {}
 
     def add(self, group: GroupState, member: Member, calls: Calls, rows: Column) -> None:
@@ -45,15 +52,37 @@ class MessageMatcher:
                 member.messages[op, peer, tag] = seq
             if not member.process.sees.life or not group.group.aligned:
                 continue
-            side = _Side(
-                member.rank, tags << 32 | seqs, sizes[own], calls["dtype"][own], calls["call"][own]
-            )
+            digests = message_digests(calls.take(own)) if self._recall else own[:0]
+            total = _total(member, peer, op, calls["call"][own], digests) if self._recall else 0
+            columns = tags << 32 | seqs, sizes[own], calls["dtype"][own], calls["call"][own]
+            side = _Side(*columns, member, digests, total)
             pair = (group, member.index, peer) if op == Op.SEND else (group, peer, member.index)
             other = self._unpaired.pop(pair, None)
             if other is None:
                 self._unpaired[pair] = side
             else:
                 _compare(group, *((side, other) if op == Op.SEND else (other, side)))
+                if self._recall and _unread(side, other, op) != _unread(
+                    other, side, counterpart(op)
+                ):
+                    self._recall.everything_of([side.member.process, other.member.process])
+
+
+def _total(member: Member, peer: int, op: Op, ids: Column, digests: Column) -> int:
+    past, channel = member.process.storage.past or Past(), (member.group_id, peer, op == Op.SEND)
+    old = sum(own.total for own in past.channels if (own.group, own.peer, own.sends) == channel)
+    return old + int(digests[ids > past.through].sum())
+
+
+def _unread(side: _Side, other: _Side, op: Op) -> int:
+    """The digest of the messages that the other side has too, and that were not compared."""
+    tags, which = np.unique(side.keys >> 32, return_inverse=True)
+    index = side.member.index or 0
+    lasts = [other.member.messages.get((counterpart(op), index, tag), 0) for tag in tags.tolist()]
+    is_unanswered = side.keys & 0xFFFFFFFF > np.array(lasts)[which]
+    return as_int64(
+        side.total - int(side.digests[is_unanswered | np.isin(side.keys, other.keys)].sum())
+    )
 
 
 def _compare(group: GroupState, send: _Side, recv: _Side) -> None:
@@ -67,5 +96,7 @@ def _compare(group: GroupState, send: _Side, recv: _Side) -> None:
         if wrong.any():
             first = np.flatnonzero(wrong)[np.argmin(send.ids[sends][wrong])]
             ids = int(send.ids[sends[first]]), int(recv.ids[recvs[first]])
-            group.message_clashes.append(MessageClash(send.rank, recv.rank, *ids, roomier))
+            group.message_clashes.append(
+                MessageClash(send.member.rank, recv.member.rank, *ids, roomier)
+            )
             return

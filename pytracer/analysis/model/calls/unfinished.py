@@ -10,12 +10,13 @@ from pytracer.analysis.model.calls.device_progress import DeviceProgress
 from pytracer.analysis.model.error_kinds import Failure, classify
 from pytracer.analysis.model.state import GroupState, RankState, Wait
 from pytracer.trace.calls import Call, Calls, Column
-from pytracer.trace.events import WatchdogStatus
+from pytracer.trace.events import Past, WatchdogStatus
+from pytracer.trace.past import LONGEST_WAITS
 from pytracer.trace.trace import holds_position, rows_and_their_causes
 from pytracer.trace.vocabulary import DEVICE_MARKS, Flag, Op
 
 _MOST_WAITS = 32
-_RECURRING = 3  # a wait seen this often is usual for the job
+_NO_PAST = Past()
 _NOT_PENDING = (Flag.CAPTURED | Flag.REJECTED).value
 
 
@@ -32,6 +33,8 @@ class Progress:
         self._captured = flags & _NOT_PENDING > 0
         self._device: DeviceProgress | None = None
         state.flags_seen = int(np.bitwise_or.reduce(flags, initial=0))
+        self._past = state.process.storage.past or _NO_PAST
+        state.flags_seen |= self._past.flags
         if state.flags_seen & Flag.CAPTURED.value:
             self._captured[rows_and_their_causes(calls, flags & Flag.CAPTURED.value > 0)[1]] = True
         if state.flags_seen & DEVICE_MARKS or state.process.latest(WatchdogStatus):
@@ -71,8 +74,9 @@ class Progress:
     def _measure(self) -> None:
         state, rows = self._state, self.rows.nonzero()[0]
         issued, done = self._calls["issued_ns"].take(rows), self.done_ns.take(rows)
-        state.calls = len(issued)
-        if not state.calls:
+        summed = int(self._calls["call"].take(rows).searchsorted(self._past.through, "right"))
+        state.calls = self._past.calls + len(issued) - summed
+        if not len(issued):
             return
         state.active_ns = int(max(issued.max(), done.max()))
         state.completion_unknown = not done[-1] and not self._watched[rows[-1]]
@@ -81,8 +85,10 @@ class Progress:
         if self._device:  # time in the queue behind earlier calls is theirs
             began = np.maximum(began, np.maximum.accumulate(np.append(0, done))[:-2])
         lasted = np.where(done[:-1] > 0, done[:-1], issued[1:]) - began
-        if len(lasted) >= _RECURRING:
-            state.usual_wait_ns = int(np.partition(lasted, -_RECURRING)[-_RECURRING])
+        if self._past.through:
+            lasted = np.append(lasted[summed:], self._past.longest_waits)
+        if len(lasted) >= LONGEST_WAITS:  # a wait seen this often is usual for the job
+            state.usual_wait_ns = int(np.partition(lasted, -LONGEST_WAITS)[-LONGEST_WAITS])
 
     def waits(self, groups: dict[int, GroupState]) -> list[Wait]:
         """The oldest unfinished calls, and every one that the rank is blocked in."""

@@ -59,7 +59,9 @@ def find_divergence(
     """`ranks` are the odd one and a usual one, and `seq` is a position of the first group."""
     if not all(job.ranks[rank].process.sees.life and rank in groups[0].members for rank in ranks):
         return None
-    routes = Routes(job, ranks, groups, seq)
+    routes = Routes(job, ranks, groups, seq, whole=False)
+    if routes.may_have_slipped_sooner:
+        routes = Routes(job, ranks, groups, seq, whole=True)
     if not routes.is_comparable or (parting := routes.first_parting()) is None:
         return None
     found = Divergence(routes, parting, _step(routes, parting))

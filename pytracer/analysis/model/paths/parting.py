@@ -16,6 +16,7 @@ from pytracer.trace.calls import Column
 from pytracer.trace.vocabulary import Landmark, Op
 
 _HASH_SEED = 0
+_FIRST_FEW = 2048
 # A job may accumulate more batches on some ranks, under no_sync. It never takes more steps there.
 _MAY_VARY = (Landmark.BATCH, Landmark.BACKWARD, Landmark.DATA_END)
 
@@ -31,12 +32,22 @@ class Parting:
 
 class Routes:
     def __init__(
-        self, job: Alignment, ranks: Sequence[int], groups: Sequence[GroupState], seq: int
+        self,
+        job: Alignment,
+        ranks: Sequence[int],
+        groups: Sequence[GroupState],
+        seq: int,
+        whole: bool,
     ):
         known: dict[Stop, int] = {}
-        self.odd, self.usual = self.both = [Route(job, rank, groups, known) for rank in ranks]
+        self.odd, self.usual = self.both = [
+            Route(
+                job.ranks[rank], job.history_of(groups[0].members[rank], seq, whole), groups, known
+            )
+            for rank in ranks
+        ]
         self.stops, self.seq = list(known), seq
-        self.start = max(route.last_gap() for route in self.both)
+        self.start = max(route.last_gap(seq) for route in self.both)
         odd, usual = (np.bincount(r.ids, minlength=len(known)) > 0 for r in self.both)
         self.shared = odd & usual
         # What only one rank ever does matters only if it communicates, now or later.
@@ -58,6 +69,21 @@ class Routes:
         """How often that side made this stop before the index."""
         ids = self.both[side].ids[self.both[side].index_of(self.start) + 1 : until]
         return int((ids == self.stops.index(stop)).sum()) if stop in self.stops else 0
+
+    @property
+    def may_have_slipped_sooner(self) -> bool:
+        """They are out of step where the calls that were read begin."""
+        if not self.start or not self.is_comparable:
+            return bool(self.start)
+        odd, usual = (
+            r.steps[a[:_FIRST_FEW]] for r, a in zip(self.both, self._anchors, strict=True)
+        )
+        return not (self._begins_alike and (odd == usual).all())
+
+    @property
+    def _begins_alike(self) -> bool:
+        odd, usual = (r.ids[a[:_FIRST_FEW]] for r, a in zip(self.both, self._anchors, strict=True))
+        return bool(((odd == usual) | ~self.shared[odd] | ~self.shared[usual]).all())
 
     def first_parting(self) -> Parting | None:
         counted = np.array([stop.op >= Op.STEP for stop in self.stops]) & self._matters

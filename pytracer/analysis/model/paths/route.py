@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pytracer.analysis.model.calls.alignment import Alignment
 from pytracer.analysis.model.state import GroupState, RankState
 from pytracer.common.frames import own_frames
 from pytracer.trace.calls import Call, Calls, Column
@@ -33,10 +32,10 @@ class Route:
     """`ids` index `stops`, which routes share. `seqs` are positions in the first group, or 0."""
 
     def __init__(
-        self, job: Alignment, rank: int, groups: Sequence[GroupState], stops: dict[Stop, int]
+        self, state: RankState, calls: Calls, groups: Sequence[GroupState], stops: dict[Stop, int]
     ):
-        state = job.ranks[rank]
-        self.rank, self.process, calls = rank, state.process, job.calls_of(state.process)
+        rank = self.rank = state.rank
+        self.process = state.process
         group_ids = [group.members[rank].group_id for group in groups if rank in group.members]
         collectives = holds_position(calls) & np.isin(calls["group"], group_ids)
         collectives &= calls["op"] <= Op.COALESCED
@@ -69,9 +68,9 @@ class Route:
         """Of the group's collective there, or -1."""
         return int(next(iter(np.flatnonzero(self.seqs == seq)), -1)) if seq else -1
 
-    def last_gap(self) -> int:
-        """The position after which no record is missing; 0 if none is."""
-        seqs = self.seqs[self.seqs > 0]
+    def last_gap(self, before: int) -> int:
+        """The position from which no record is missing up to that one; 0 if none is at all."""
+        seqs = self.seqs[(self.seqs > 0) & (self.seqs <= before)]
         gaps = np.flatnonzero(np.diff(seqs, prepend=0) != 1)
         return int(seqs[gaps[-1]]) if len(gaps) else 0
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import statistics
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -14,8 +14,8 @@ from pytracer.analysis.model.calls.communicators import set_ups_of
 from pytracer.analysis.model.state import SECOND
 from pytracer.analysis.model.timing.clocks import estimate_clocks, may_be_apart
 from pytracer.trace.calls import Calls
-from pytracer.trace.events import Phase
-from pytracer.trace.process import Process
+from pytracer.trace.events import Block, Phase
+from pytracer.trace.process import Process, Storage
 from pytracer.trace.schema import ROW_NAMES
 from pytracer.trace.trace import Trace
 
@@ -76,15 +76,24 @@ def _moved(process: Process, by_ns: int) -> Process:
         return process
     header = replace(process.header, started_ns=process.header.started_ns + by_ns)
     events = [event.later(by_ns) for event in process.events]
-    calls = partial(_moved_calls, process, by_ns)
+    calls = _Moved(process.storage, by_ns)
     moved = Process(process.source, header, events, calls, process.last_seen_ns + by_ns)
     moved.cut_off = process.cut_off
     return moved
 
 
-def _moved_calls(process: Process, by_ns: int) -> Calls:
-    calls = process.calls()
-    columns = {name: calls[name] for name in ROW_NAMES}
-    for name in (name for name in ROW_NAMES if name.endswith("_ns")):
-        columns[name] = np.where(columns[name] != 0, columns[name] + by_ns, 0)
-    return Calls(columns, calls.splits)
+class _Moved(Storage):
+    def __init__(self, recorded: Storage, by_ns: int):
+        self._recorded, self._by_ns, self.past = recorded, by_ns, recorded.past
+
+    @property
+    def blocks(self) -> Sequence[Block]:
+        return self._recorded.blocks
+
+    def read(self, blocks: Sequence[Block] | None) -> Calls:
+        calls = self._recorded.read(blocks)
+        self.past, self.problem = self._recorded.past, self._recorded.problem
+        columns = {name: calls[name] for name in ROW_NAMES}
+        for name in (name for name in ROW_NAMES if name.endswith("_ns")):
+            columns[name] = np.where(columns[name] != 0, columns[name] + self._by_ns, 0)
+        return Calls(columns, calls.splits)

@@ -5,14 +5,18 @@ Stragglers and clock offsets are both read from these. The analyser's one pass f
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from pytracer.analysis.model.state import GroupState
+from pytracer.common.progress_bars import counted
 from pytracer.trace.calls import Calls, Column
+from pytracer.trace.events import Trimmed
 from pytracer.trace.process import Process
+from pytracer.trace.rank_map import map_ranks
 from pytracer.trace.trace import with_device_times
 from pytracer.trace.vocabulary import Flag, Op
 
@@ -20,6 +24,7 @@ from pytracer.trace.vocabulary import Flag, Op
 _SYNCHRONISING = (Op.ALL_REDUCE, Op.ALL_GATHER, Op.REDUCE_SCATTER, Op.ALL_TO_ALL, Op.BARRIER)
 _SYNCHRONISES = np.array([op in _SYNCHRONISING for op in Op])
 _SAMPLES_IN_ALL = 1 << 18
+_RECENT_ROWS = 3000  # about the fewest that a trace file keeps
 _FEWEST_SAMPLES, _MOST_SAMPLES = 64, 8192
 
 
@@ -63,18 +68,82 @@ class Samples:
         if not process.sees.life:
             return
         times = timings_of(calls)
-        ids, seqs = calls["group"].take(times.rows), calls["seq"].take(times.rows)
-        syncs = synchronises(calls).take(times.rows)
-        for id_, group in groups.items():
-            if group.size < 2 or not group.group.aligned:
-                continue
-            own = (syncs & (ids == id_)).nonzero()[0]
-            if len(own):
-                if group not in self.groups:
-                    budget = _SAMPLES_IN_ALL // max(process.world_size, group.size)
-                    self.groups[group] = _choose(seqs[own], times.released_ns[own], budget)
-                sampled = self.groups[group]
-                sampled.members[rank] = _sample(times, own, seqs.take(own), sampled.positions)
+        sampled = {id_: group for id_, group in groups.items() if _is_sampled(group)}
+        for id_, own, seqs in _synchronising(calls, times, sampled):
+            if (group := groups[id_]) not in self.groups:
+                self.groups[group] = _choose(seqs, times.released_ns[own], _budget(process, group))
+            known = self.groups[group]
+            known.members[rank] = _sample(times, own, seqs, known.positions)
+
+    def of_all_history(self) -> Samples:
+        """The same groups, from every call that is kept: a map over ranks, in two rounds."""
+        budgets: dict[Process, dict[int, int]] = defaultdict(dict)
+        places: dict[tuple[Process, int], tuple[GroupState, int]] = {}
+        for group, recent in self.groups.items():
+            for member in group.members.values():
+                places[member.process, member.group_id] = group, member.rank
+            first = group.members[next(iter(recent.members))]
+            budgets[first.process][first.group_id] = _budget(first.process, group)
+        whole = Samples()
+        for process, chosen in zip(budgets, map_ranks(_choose_all, budgets.items()), strict=True):
+            whole.groups |= {places[process, id_][0]: own for id_, own in chosen.items()}
+        wanted: dict[Process, dict[int, Column]] = defaultdict(dict)
+        for (process, id_), (group, _) in places.items():
+            if group in whole.groups and process.sees.life:
+                wanted[process][id_] = whole.groups[group].positions
+        results = map_ranks(_sample_all, wanted.items())
+        for process, found in zip(counted(wanted, "timing", "rank"), results, strict=True):
+            for id_, sample in found.items():
+                group, rank = places[process, id_]
+                whole.groups[group].members[rank] = sample
+        return whole
+
+
+def recent_calls(process: Process, calls: Calls) -> Calls:
+    """Times cannot be followed across calls that were not read."""
+    if not (past := process.storage.past):
+        return calls
+    first = int(calls["call"].searchsorted(past.through, "right"))
+    return calls.between(max(first, len(calls) - _RECENT_ROWS), len(calls))
+
+
+def _is_sampled(group: GroupState) -> bool:
+    return group.size >= 2 and group.group.aligned
+
+
+def _budget(process: Process, group: GroupState) -> int:
+    return _SAMPLES_IN_ALL // max(process.world_size, group.size)
+
+
+def _synchronising(
+    calls: Calls, times: Timings, groups: Iterable[int]
+) -> Iterator[tuple[int, Column, Column]]:
+    """For each group that has such calls: their indices in `times`, and their positions."""
+    ids, seqs = calls["group"].take(times.rows), calls["seq"].take(times.rows)
+    syncs = synchronises(calls).take(times.rows)
+    for id_ in groups:
+        if len(own := (syncs & (ids == id_)).nonzero()[0]):
+            yield id_, own, seqs.take(own)
+
+
+def _choose_all(process: Process, budgets: dict[int, int]) -> dict[int, GroupSamples]:
+    times = timings_of(calls := unbroken_history(process))
+    found = _synchronising(calls, times, budgets)
+    return {id_: _choose(seqs, times.released_ns[own], budgets[id_]) for id_, own, seqs in found}
+
+
+def _sample_all(process: Process, positions: dict[int, Column]) -> dict[int, Sample]:
+    times = timings_of(calls := unbroken_history(process))
+    found = _synchronising(calls, times, positions)
+    return {id_: _sample(times, own, seqs, positions[id_]) for id_, own, seqs in found}
+
+
+def unbroken_history(process: Process) -> Calls:
+    """Without the start-up, if the disk cap has dropped what followed it."""
+    calls, blocks = process.calls(), process.storage.blocks
+    if not (blocks and process.latest(Trimmed)):
+        return calls
+    return calls.between(int(calls["call"].searchsorted(blocks[0].last_call, "right")), len(calls))
 
 
 def synchronises(calls: Calls) -> Column:

@@ -11,6 +11,7 @@ from pytracer.trace.vocabulary import Flag, Landmark, Op
 _FEWEST_STEPS = 3
 _MOST_STEPS = 2000
 _MOST_RANKS = 8
+_MOST_BLOCKS = 64
 # From and to: the name of a landmark or an op. Lines move between runs, so they are no part of it.
 Stretch = tuple[str, str]
 
@@ -29,7 +30,7 @@ def step_times(trace: Trace) -> dict[int, StepTimes]:
 
 
 def _of(process: Process) -> StepTimes | None:
-    calls = process.calls()
+    calls = process.calls(process.storage.blocks[-_MOST_BLOCKS:])
     ends = step_marks(calls)[-_MOST_STEPS:]
     if len(ends) <= _FEWEST_STEPS:
         return None

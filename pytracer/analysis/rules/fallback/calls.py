@@ -122,7 +122,7 @@ def too_little_evidence(job: Job) -> Findings:
     """Less evidence never makes a job healthy."""
     seen, world = len(job.ranks), job.trace.world_size
     advice = _("Copy every node's traces into one directory.")
-    if job.trace.damaged:
+    if job.trace.damaged or job.has_unread_past:
         summary = _("No fault shows, but some traces are damaged or cut off.")
         advice = _("Copy them again, once the job has ended.")
     elif lost := job.recorded_elsewhere:

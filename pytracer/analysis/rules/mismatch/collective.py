@@ -95,7 +95,7 @@ def _finding(job: Job, group: GroupState, seq: int, sides: list[Side]) -> Findin
         shift, earlier = "", "" if found.fork else earlier
     stacks = {side.member.rank: side.member.process.stack(side.call.site) for side in (odd, usual)}
     evidence = [
-        "" if is_explained else _agreement(sides, seq, step),
+        "" if is_explained else _agreement(group, sides, seq, step),
         *_origins(shown[:3]),
         shift,
         earlier,
@@ -170,18 +170,18 @@ def _row(job: Job, group: GroupState, side: Side) -> tuple[str, ...]:
     return ranks, str(call.op), say.data(call), say.options(group, call), side.label
 
 
-def _agreement(sides: list[Side], seq: int, step: int | None) -> str:
+def _agreement(group: GroupState, sides: list[Side], seq: int, step: int | None) -> str:
     if seq == 1:
         agreed = _("This is the group's first collective.")
-    elif all(_compared_up_to(side.member, seq) for side in sides):
+    elif all(_compared_up_to(group, side.member, seq) for side in sides):
         agreed = _("The ranks agreed up to #{seq}.", seq=seq - 1)
     else:
         agreed = _("Not every earlier call is on record, so they may have diverged sooner.")
     return sentences(agreed, _("This is step {step}.", step=step) if step else "")
 
 
-def _compared_up_to(member: Member, seq: int) -> bool:
-    digested = member.digest_strides[-1][1] if member.digest_strides else 0
+def _compared_up_to(group: GroupState, member: Member, seq: int) -> bool:
+    digested = max([group.agreed_through, *(last for _stride, last in member.digest_strides[-1:])])
     return seq <= digested or any(a <= digested + 1 and seq <= b for a, b in member.spans)
 
 

@@ -11,13 +11,15 @@ import numpy as np
 
 from pytracer.analysis import wording as say
 from pytracer.analysis.finding import Finding, Findings, Kind
-from pytracer.analysis.model import Job, RankState
+from pytracer.analysis.model import Job
 from pytracer.analysis.model.timing.lateness import LEAST_LOST_NS, late_members
-from pytracer.analysis.model.timing.samples import synchronises, timings_of
+from pytracer.analysis.model.timing.samples import synchronises, timings_of, unbroken_history
 from pytracer.analysis.rules.performance.straggler import time_lost
 from pytracer.analysis.rules.rule import rule
 from pytracer.common.message import N_, _, _n
-from pytracer.trace.calls import Call, Column
+from pytracer.trace.calls import Call, Calls, Column
+from pytracer.trace.process import Process
+from pytracer.trace.rank_map import map_ranks
 from pytracer.trace.trace import global_peers
 from pytracer.trace.vocabulary import Op
 
@@ -31,7 +33,7 @@ _NOISE_PER_CALL_NS = 500_000
 class _Stage(NamedTuple):
     """One rank's run, cut into parts of equally many calls."""
 
-    state: RankState
+    rank: int
     partners: set[int]
     calls: int
     lasted_ns: Column
@@ -41,26 +43,31 @@ class _Stage(NamedTuple):
 
 @rule("performance.slow_stage")
 def slow_stage(job: Job) -> Findings:
-    sampled = job.samples.groups.values()
+    sampled = job.lateness_samples.groups.values()
     if any(group.count >= _ENOUGH_SAMPLES for group in sampled) or len(job.ranks) > _MOST_RANKS:
         return
     if any(late for group in sampled for late in late_members(group)):
         return
-    stages = {rank: stage for rank, state in job.ranks.items() if (stage := _stage(job, state))}
+    timed = [(state.process, state.rank) for state in job.traced if state.calls > _PARTS]
+    if job.times_all_history:
+        found = map_ranks(_stage_over_all_history, timed)
+    else:
+        found = (_stage(process, rank, job.timed_calls_of(process)) for process, rank in timed)
+    stages = {stage.rank: stage for stage in found if stage}
     for linked in _linked(stages):
         spans = [stage.lasted_ns.sum() for stage in linked]
         if len(linked) < 2 or max(spans) > 2 * min(spans):
             continue
         usual = np.sort([stage.busy for stage in linked], axis=0)[(len(linked) - 1) // 2]
         if slow := [stage for stage in linked if _is_slow(stage, usual)]:
-            yield _finding(slow, linked, usual)
+            yield _finding(job, slow, linked, usual)
 
 
-def _stage(job: Job, state: RankState) -> _Stage | None:
-    process = state.process
-    if not process.sees.life or state.calls <= _PARTS:
-        return None
-    calls = job.calls_of(process)
+def _stage_over_all_history(process: Process, rank: int) -> _Stage | None:
+    return _stage(process, rank, unbroken_history(process))
+
+
+def _stage(process: Process, rank: int, calls: Calls) -> _Stage | None:
     times = timings_of(calls)
     loose = np.flatnonzero(~synchronises(calls)[times.rows])
     if len(loose) <= max(_PARTS, len(times.rows) // 2):
@@ -76,7 +83,7 @@ def _stage(job: Job, state: RankState) -> _Stage | None:
     sites, which = np.unique(calls["site"][rows[1:]], return_inverse=True)
     work = np.bincount(which, np.diff(times.worked_ns, prepend=0)[loose[1:]], len(sites))
     call = calls.row(int(rows[1:][np.argmax(which == np.argmax(work))]))
-    return _Stage(state, partners, len(rows), lasted, busy, call)
+    return _Stage(rank, partners, len(rows), lasted, busy, call)
 
 
 def _linked(stages: dict[int, _Stage]) -> Iterator[list[_Stage]]:
@@ -98,11 +105,11 @@ def _is_slow(stage: _Stage, usual: Column) -> bool:
     return habitual and _lost_ns(stage, usual) >= least
 
 
-def _finding(slow: list[_Stage], linked: list[_Stage], usual: Column) -> Finding:
+def _finding(job: Job, slow: list[_Stage], linked: list[_Stage], usual: Column) -> Finding:
     worst = max(slow, key=lambda stage: _lost_ns(stage, usual))
-    rank, process, call = worst.state.rank, worst.state.process, worst.after_most_work
-    culprits = tuple(sorted(stage.state.rank for stage in slow))
-    others = [stage.state.rank for stage in linked if stage.state.rank not in culprits]
+    rank, process, call = worst.rank, job.ranks[worst.rank].process, worst.after_most_work
+    culprits = tuple(sorted(stage.rank for stage in slow))
+    others = [stage.rank for stage in linked if stage.rank not in culprits]
     lost, span = _lost_ns(worst, usual), int(worst.lasted_ns.sum())
     own, typical = (np.average(share, weights=worst.lasted_ns) for share in (worst.busy, usual))
     shares = N_("Rank {rank} is at work {own:.0%} of the time, and a typical peer {typical:.0%}.")

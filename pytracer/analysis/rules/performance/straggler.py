@@ -12,7 +12,7 @@ from pytracer.analysis.model.timing.samples import GroupSamples, synchronises, t
 from pytracer.analysis.rules.blame import Blame
 from pytracer.analysis.rules.rule import rule
 from pytracer.common.message import _, _n, duration
-from pytracer.trace.calls import Call, Column
+from pytracer.trace.calls import Call, Calls, Column
 
 _MOST_FINDINGS = 4
 _POSITIONS_TRACED = 32
@@ -22,7 +22,7 @@ _POSITIONS_TRACED = 32
 def straggler(job: Job) -> Findings:
     # A rank can hold up several groups at once. The time is lost once, so its worst group speaks.
     worst: dict[int, tuple[GroupState, Lateness]] = {}
-    for group, samples in job.samples.groups.items():
+    for group, samples in job.lateness_samples.groups.items():
         for late in late_members(samples):
             if late.rank not in worst or late.lost_ns > worst[late.rank][1].lost_ns:
                 worst[late.rank] = group, late
@@ -37,7 +37,7 @@ def straggler(job: Job) -> Findings:
 
 
 def _finding(job: Job, group: GroupState, lates: list[Lateness], elsewhere: list[int]) -> Finding:
-    samples, late = job.samples.groups[group], lates[0]
+    samples, late = job.lateness_samples.groups[group], lates[0]
     ranks = sorted(own.rank for own in lates)
     member = group.members[late.rank]
     call = _call_that_comes_late(job, group, samples, late)
@@ -110,9 +110,9 @@ def _call_that_comes_late(
     of the collective at which the others wait."""
     often = late.often[np.argsort(-late.by_position[late.often])][:_POSITIONS_TRACED]
     positions = samples.positions[often]
-    calls = job.calls_of(group.members[late.rank].process)
-    own = _work_before(job, group.members[late.rank], positions)
-    usual = _work_before(job, group.members[late.on_time], positions)
+    member, peer = group.members[late.rank], group.members[late.on_time]
+    own = _work_before(calls := job.timed_calls_of(member.process), member, positions)
+    usual = _work_before(job.timed_calls_of(peer.process), peer, positions)
     rows = [
         int(rows[np.argmax(work - others if len(others) == len(work) else work)])
         for (rows, work), (_, others) in zip(own, usual, strict=True)
@@ -121,9 +121,8 @@ def _call_that_comes_late(
     return calls.row(next(row for row in rows if calls["site"][row] == site))
 
 
-def _work_before(job: Job, member: Member, positions: Column) -> list[tuple[Column, Column]]:
+def _work_before(calls: Calls, member: Member, positions: Column) -> list[tuple[Column, Column]]:
     """For each position, the calls since the last to synchronise, and the work ahead of each."""
-    calls = job.calls_of(member.process)
     times = timings_of(calls)
     own = np.flatnonzero((synchronises(calls) & (calls["group"] == member.group_id))[times.rows])
     work = np.diff(times.worked_ns, prepend=0)

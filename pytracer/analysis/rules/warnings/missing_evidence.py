@@ -15,13 +15,13 @@ _MOST_LINES = 8
 @rule("warnings.missing_evidence")
 def missing_evidence(job: Job) -> Findings:
     trace = job.trace
-    if trace.problems:
+    if problems := [*trace.problems, *trace.unread]:
         summary = _n(
             "{count:,} file could not be read in full.",
             "{count:,} files could not be read in full.",
-            len(trace.problems),
+            len(problems),
         )
-        yield warning(summary, evidence=trace.problems)
+        yield warning(summary, evidence=problems)
     if job.sees.life and (unseen := [r for r in job.unseen_ranks if r not in job.tree.ranks]):
         summary = _n(
             "{Ranks} has no trace here, which proves nothing.",
