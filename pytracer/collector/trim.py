@@ -170,9 +170,11 @@ def _without_unused_spans(events: Sequence[Event], kept: Calls, budget: int) -> 
 
 def _events_to_keep(events: Sequence[Event], budget: int) -> list[Event]:
     """Of those that calls do not depend on, the first and the latest that fit."""
-    last_alive = next((event for event in reversed(events) if event.name == "alive"), None)
+    alive = [event for event in events if event.name == "alive"]
+    # The last has the final poll, which may be older than a sign before it.
+    last_alive = [*alive[-1:], max(alive, key=lambda event: event.time_ns, default=None)]
     replaced = ("history", "trimmed", "alive")
-    events = [event for event in events if event.name not in replaced or event is last_alive]
+    events = [event for event in events if event.name not in replaced or event in last_alive]
     sizes = np.array(
         [0 if e.name in _NEEDED_TO_READ_CALLS else len(e.json) + _ROW_BYTES for e in events], int
     )
