@@ -18,7 +18,17 @@ if TYPE_CHECKING:
     from pytracer.trace.trace import Trace
 
 __version__ = "0.1.0"
-__all__ = ["PytracerError", "Report", "Trace", "analyze", "load", "span", "start", "step"]
+__all__ = [
+    "PytracerError",
+    "Report",
+    "Trace",
+    "analyze",
+    "expected_pause",
+    "load",
+    "span",
+    "start",
+    "step",
+]
 
 _HOMES = {
     "PytracerError": "common.errors",
@@ -30,7 +40,7 @@ _HOMES = {
 }
 
 
-# These two are called from compiled code, where torch 2.1 does not ask a module's __getattr__.
+# These are called from compiled code, where torch 2.1 does not ask a module's __getattr__.
 def step() -> None:
     """Marks the end of a training step, in place of the marks that optimizers make."""
     from pytracer.capture import timeline
@@ -43,6 +53,13 @@ def span(name: str) -> AbstractContextManager[None]:
     from pytracer.capture import timeline
 
     return timeline.span(name)
+
+
+def expected_pause(name: str, seconds: float) -> AbstractContextManager[None]:
+    """Holds off stall verdicts and aborts: `with pytracer.expected_pause("eval", 900): ...`"""
+    from pytracer.capture import timeline
+
+    return timeline.expected_pause(name, seconds)
 
 
 def __getattr__(name: str) -> object:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pytracer.analysis.finding import Finding, Findings, Kind, Ranked, inconclusive, warning
 from pytracer.analysis.limits import within_limits
 from pytracer.analysis.model import Job
+from pytracer.analysis.pauses import allowing_for_pauses
 from pytracer.analysis.ranking import rank_findings
 from pytracer.analysis.rules import RULES
 from pytracer.analysis.rules.rule import Rule
@@ -33,7 +34,8 @@ def _with_hosts(job: Job, finding: Finding) -> Finding:
 
 def _findings_of(rule: Rule, job: Job) -> Findings:
     try:
-        yield from (replace(within_limits(job, found), rule=rule.id) for found in rule.check(job))
+        judged = (allowing_for_pauses(job, within_limits(job, own)) for own in rule.check(job))
+        yield from (replace(own, rule=rule.id) for own in judged)
     except PytracerError:
         raise
     except Exception as error:  # the other rules still have something to say

@@ -1,7 +1,8 @@
-"""`pytracer.step()` and `pytracer.span()`. Both do nothing in a process that is not recording."""
+"""`step`, `span` and `expected_pause`, which do nothing in a process that is not recording."""
 
 from __future__ import annotations
 
+import itertools
 import os
 import sys
 from collections.abc import Iterator
@@ -15,6 +16,8 @@ from pytracer.trace.vocabulary import Layer, Mark, Op
 _MOST_WITHDRAWN = 1024
 _inferred_steps: list[int] = []
 _steps_are_explicit = False
+_pauses = itertools.count(1)
+_LONGEST_PAUSE_SECONDS = 1e8
 os.register_at_fork(after_in_child=_inferred_steps.clear)
 
 
@@ -49,6 +52,22 @@ def span(name: str) -> Iterator[None]:
         yield
     finally:
         recorder.pytracer_mark(call, Mark.DONE, 0)
+
+
+@contextmanager
+def expected_pause(name: str, seconds: float) -> Iterator[None]:
+    if not seconds >= 0:  # also when nothing records, so that tracing changes no outcome
+        raise ValueError(f"expected_pause needs a number of seconds, not {seconds!r}")
+    if not is_recording():
+        yield
+        return
+    id_, allowed = next(_pauses), float(min(seconds, _LONGEST_PAUSE_SECONDS))
+    native.event("pause", id=id_, state="began", text=str(name)[:200], seconds=allowed)
+    try:
+        with span(name):
+            yield
+    finally:
+        native.event("pause", id=id_, state="ended")
 
 
 def is_recording() -> bool:

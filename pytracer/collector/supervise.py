@@ -15,7 +15,7 @@ from pytracer.collector.drainer import Drainer
 from pytracer.collector.hook.build import HookBuild, HookBuildError, needs_build
 from pytracer.collector.hook.job_torch import torch_of
 from pytracer.collector.job import JobProcess, given_environment, traced_environment
-from pytracer.collector.live.limits import Limits
+from pytracer.collector.options import Options
 from pytracer.collector.spool import Spool
 from pytracer.probe.background import in_background
 
@@ -26,18 +26,19 @@ Say = Callable[[str], None]
 
 _ABORTED = 124  # as timeout(1)
 _SAVE_SECONDS = 15  # for one round of writes
-_VERDICT_SECONDS = 25
+_VERDICT_SECONDS = 35
+_UPLOAD_SECONDS = 35
 _LEAST_PATIENCE_SECONDS = 3
 
 
-def run_job(command: Sequence[str], directory: Path, limits: Limits, say: Say) -> int:
+def run_job(command: Sequence[str], directory: Path, options: Options, say: Say) -> int:
     """Returns the job's exit status, or minus its signal. Nothing else that fails ends the job."""
     if os.environ.get("PYTRACER_DISABLE", "") not in ("", "0"):
         return _run_untraced(command)
     key = f"run{os.getpid()}x{os.urandom(4).hex()}"
     try:
         directory = directory.absolute()  # fails if the working directory is gone
-        environment = traced_environment(directory, key) | limits.as_environment()
+        environment = traced_environment(directory, key) | options.as_environment()
     except OSError as error:
         say(f"this job is not traced: {error}")
         return _run_untraced(command)
@@ -49,7 +50,7 @@ def run_job(command: Sequence[str], directory: Path, limits: Limits, say: Say) -
             drainer.start()
             collection = _Collection(job, command, directory, key, say)
             # A file server that is away blocks that thread. This one must still see the job end.
-            outcome = in_background(lambda: collection.run(drainer, limits, warned))
+            outcome = in_background(lambda: collection.run(drainer, options, warned))
             job.await_end()
             collection.await_end(outcome)
             return _ABORTED if collection.aborted else job.wait()
@@ -96,9 +97,9 @@ class _Collection:
         self._deadline = math.inf  # of the step that it is in
         self._collector: Collector | None = None
 
-    def run(self, drainer: Drainer, limits: Limits, hook_failed: bool) -> None:
+    def run(self, drainer: Drainer, options: Options, hook_failed: bool) -> None:
         try:
-            self._collect(drainer, limits, hook_failed)
+            self._collect(drainer, options, hook_failed)
         except Exception as error:
             self._say(f"tracing stopped, but the job goes on: {error!r}")
 
@@ -114,21 +115,19 @@ class _Collection:
                     )
                 return
 
-    def _collect(self, drainer: Drainer, limits: Limits, hook_failed: bool) -> None:
+    def _collect(self, drainer: Drainer, options: Options, hook_failed: bool) -> None:
         # Imported late, so that the job starts at once.
         from pytracer.collector.collector import Collector, Observer
         from pytracer.collector.hook.builder import HookBuilder
         from pytracer.collector.leftovers import clear_leftovers
-        from pytracer.collector.live.abort import Abort
         from pytracer.collector.live.family import Family
-        from pytracer.collector.live.follow import Live
-        from pytracer.collector.source import SourceSaver
+        from pytracer.collector.live.observers import Watchers
 
         job, say = self._job, self._say
-        live = Live(Family(self._directory, job.pid, self._key), limits, say)
-        abort = Abort(live, say)
+        watchers = Watchers(Family(self._directory, job.pid, self._key), options, say)
+        live, abort = watchers.live, watchers.abort
         builders: list[Observer] = [] if hook_failed else [HookBuilder()]
-        collector = Collector(drainer, [SourceSaver(), *builders, *live.observers(), abort], say)
+        collector = Collector(drainer, [*builders, *watchers.all], say)
         self._collector = collector
         leftovers = in_background(clear_leftovers)  # their directory may be one that blocks
         while not job.has_ended() or abort.is_under_way:
@@ -144,7 +143,7 @@ class _Collection:
         live.failed = returncode != 0 and (live.pulse.beats > 0 or live.watch.rounds > 0)
         live.family.note_exit(collector, self._command, returncode)
         collector.flush(everything=True)
-        self._allow(_VERDICT_SECONDS)
+        self._allow(_VERDICT_SECONDS + _UPLOAD_SECONDS * bool(options.upload))
         collector.close(hurry=job.signals.asked_to_end)
         self._allow(_SAVE_SECONDS)
         wait([leftovers], timeout=_LEAST_PATIENCE_SECONDS)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import chain
@@ -19,7 +20,7 @@ from pytracer.ingest.exports import as_log
 from pytracer.ingest.launches import ATTEMPT_FOLDER, split_launches
 from pytracer.ingest.paths import is_no_evidence, is_trace
 from pytracer.ingest.scan import Scanner
-from pytracer.ingest.streams import Unreadable, as_text, held, read_chunks
+from pytracer.ingest.streams import Unreadable, as_text, chunks_of, held, read_chunks
 from pytracer.trace.process import Process
 
 MOST_PACKED_TRACE_BYTES = 4 << 30  # they are held in memory
@@ -28,16 +29,25 @@ MOST_PACKED_TRACE_BYTES = 4 << 30  # they are held in memory
 @dataclass
 class Found:
     launches: list[list[Process]] = field(default_factory=list)  # of logs and dumps, oldest first
-    packed_traces: list[tuple[Path, bytes]] = field(default_factory=list)
+    packed_traces: list[tuple[str, bytes]] = field(default_factory=list)
 
 
-def read_other_files(paths: Sequence[Path], problems: list[str]) -> Found:
+def read_other_files(
+    paths: Sequence[Path], problems: list[str], objects: Iterable[tuple[str, bytes]] = ()
+) -> Found:
     """Anything but plain trace files. What cannot be read is named in `problems`."""
     reader = _Reader(problems)
     with bar("reading", sum(map(_size, paths)) or None, "B") as advance:
         for path in paths:
-            reader.read(path, advance)
+            reader.read("<stdin>" if str(path) == "-" else str(path), read_chunks(path, advance))
+    for url, data in objects:
+        if not is_no_evidence(Path(url), data[:64] or b" "):
+            reader.read(url, _chunks_in(data))
     return reader.found()
+
+
+def _chunks_in(data: bytes) -> Generator[bytes, None, None]:
+    yield from chunks_of(io.BytesIO(data))
 
 
 def _size(path: Path) -> int:
@@ -53,12 +63,11 @@ class _Reader:
         self._room = MOST_PACKED_TRACE_BYTES
         self._refused: set[str] = set()
 
-    def read(self, path: Path, advance: Callable[[int], object]) -> None:
-        name = "<stdin>" if str(path) == "-" else str(path)
+    def read(self, name: str, chunks: Generator[bytes, None, None]) -> None:
         names, known = [], len(self._problems)
         try:
-            with closing(read_chunks(path, advance)) as chunks:
-                for member in Unpacker(path, name, self._problems).members(chunks):
+            with closing(chunks):
+                for member in Unpacker(Path(name), name, self._problems).members(chunks):
                     names.append(member.name)
                     if member.name == name or not is_no_evidence(Path(member.name), member.first):
                         self._read_member(member)
@@ -76,7 +85,7 @@ class _Reader:
         dumped = [dump for name, dump in self._dumps if name not in self._refused]
         if processes := dumps.processes_from(dumped, self._problems):
             launches[-1:] = [[*processes, *chain(*launches[-1:])]]
-        traces = [(Path(name), data) for name, data in self._traces if name not in self._refused]
+        traces = [(name, data) for name, data in self._traces if name not in self._refused]
         return Found(launches, traces)
 
     def _read_member(self, member: Member) -> None:

@@ -57,6 +57,7 @@ def _state(mention: Mention, roster: Roster) -> None:
     roster.draft(rank, mention).event(
         "stated",
         what=mention.name,
+        host=roster.host_of(mention, rank),
         quote=mention.quote,
         file=mention.file,
         order=mention.order,

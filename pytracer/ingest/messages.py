@@ -506,7 +506,8 @@ _ENDINGS = (
     Message("xla_wait", "Termination timeout for", "~exceeded"),
     Message("resumed", "Thread is unstuck|Application startup complete"),
     _routine("resumed", "Avg generation throughput:", r" (?:[1-9]|0\.[1-9])"),
-    Message("node_failure", "DUE TO NODE FAILURE|srun: error: Node failure on"),
+    Message("node_failure", "DUE TO NODE FAILURE"),
+    Message("node_failure", "srun: error: Node failure on", "(?: @host)?"),
     Message("cancelled", "DUE TO TIME LIMIT|DUE TO PREEMPTION|death signal, shutting down workers"),
     Message("cancelled", "CANCELLED AT", r" [\dT:-]+ \*"),
 )

@@ -11,7 +11,7 @@ from pytracer.trace.read import STREAM_MAGIC
 
 PathLike = str | os.PathLike[str]
 
-_PERFETTO_START = b'{"metadata": {"verdict"'
+_OUR_JSON = (b'{"metadata": {"verdict"', b'{"schema": 1, "verdict"')  # Perfetto's, a report
 
 
 def files_in(paths: Sequence[PathLike]) -> Iterator[Path]:
@@ -45,8 +45,8 @@ def _walk(directory: Path) -> Iterator[Path]:
 def is_no_evidence(path: Path, start: bytes = b"") -> bool:
     """Reports and exports, which users keep beside traces, and programs, which quote errors."""
     if path.suffix == ".json":
-        return (start or _start_of(path)).startswith(_PERFETTO_START)
-    return path.suffix in (".html", ".parquet", ".py", ".pyc")
+        return (start or _start_of(path)).startswith(_OUR_JSON)
+    return path.suffix in (".html", ".parquet", ".prom", ".py", ".pyc")
 
 
 def is_trace(path: Path, start: bytes = b"") -> bool:

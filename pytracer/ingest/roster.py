@@ -64,6 +64,28 @@ class Roster:
                 return rank[0]
         return self._by_file.get(mention.file)
 
+    def host_of(self, mention: Mention, rank: int | None) -> str:
+        """The host that printed it."""
+        named = mention.labels.get("host") or self._hosts_by_rank.get(rank)
+        return named or self._shortest(mention.voice.host)
+
+    def _shortest(self, spelt: str) -> str:
+        """A glued line adds to the start of a host's name."""
+        if not spelt:
+            return ""
+        return next(spelt[n:] for n in reversed(range(len(spelt))) if spelt[n:] in self._hosts)
+
+    @cached_property
+    def _hosts(self) -> set[str]:
+        return {mention.voice.host for mention in self._all} - {""}
+
+    @cached_property
+    def _hosts_by_rank(self) -> dict[int | None, str]:
+        summaries = self._mentions("torchrun_summary")
+        hosts = {m.rank("index"): self._shortest(m.voice.host) for m in self._world_inits}
+        hosts |= {m.rank("rank"): m.fields["host"] for m in summaries if "host" in m.fields}
+        return {rank: host for rank, host in hosts.items() if rank is not None}
+
     def rank_of_pid(self, pid: int | None) -> int | None:
         return self._by_pid.get(pid or 0)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from pytracer.common.errors import PytracerError
 from pytracer.common.message import _
 from pytracer.common.progress_bars import counted
+from pytracer.common.store import BUNDLES, checked_url, is_url
 from pytracer.ingest.paths import PathLike, files_in, is_trace
 from pytracer.trace.process import Process
 from pytracer.trace.read import NotATrace, read_file
@@ -33,7 +34,9 @@ def load_attempts(
     traced: list[Process] = []
     others: list[Path] = []
     problems: list[str] = []
-    files = [path for path in files_in(paths) if not VOLUME.fullmatch(path.name)]
+    urls = [checked_url(str(path)) for path in paths if is_url(path)]
+    local = files_in([path for path in paths if not is_url(path)])
+    files = [path for path in local if not VOLUME.fullmatch(path.name)]
     for path in read_ahead(counted(files, "reading", "file"), files):
         if is_trace(path):
             traced += _read_trace(path, problems)
@@ -41,10 +44,12 @@ def load_attempts(
             others.append(path)
     damaged = bool(problems)
     launches: list[list[Process]] = []
-    if others:
+    if others or urls:
         from pytracer.ingest.files import read_other_files  # its patterns take a while to compile
+        from pytracer.ingest.objects import objects_under
 
-        found = read_other_files(others, problems)
+        objects = (found for url in urls for found in objects_under(url, problems))
+        found = read_other_files(others, problems, objects)
         launches, known = found.launches, len(problems)
         traced += _read_packed(found.packed_traces, problems)
         damaged |= len(problems) > known
@@ -60,11 +65,18 @@ def load_attempts(
     return [replace(trace, damaged=damaged) for trace in chosen]
 
 
-def _read_packed(files: list[tuple[Path, bytes]], problems: list[str]) -> list[Process]:
-    volumes = {path.name: data for path, data in files if VOLUME.fullmatch(path.name)}
-    beside = partial(_read_held, volumes)
-    traces = ((path, data) for path, data in files if path.name not in volumes)
-    return [found for path, data in traces for found in _read_trace(path, problems, data, beside)]
+def _read_packed(files: list[tuple[str, bytes]], problems: list[str]) -> list[Process]:
+    from pytracer.ingest.objects import read_volume
+
+    volumes = {Path(name).name: data for name, data in files if VOLUME.fullmatch(Path(name).name)}
+    traced: list[Process] = []
+    for name, data in files:
+        url, is_bundled, _rest = name.rpartition(f"/{BUNDLES}/")
+        is_uploaded = is_url(url) and is_bundled
+        beside = partial(read_volume, url) if is_uploaded else partial(_read_held, volumes)
+        if Path(name).name not in volumes:
+            traced += _read_trace(Path(name), problems, data, beside)
+    return traced
 
 
 def _read_held(volumes: dict[str, bytes], name: str, offset: int, length: int) -> bytes:

@@ -25,9 +25,12 @@ def own_module(name: str, *arguments: str) -> list[str]:
     return [sys.executable, "-m", name, *arguments]
 
 
+def untraced_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
+
+
 def ask(command: Sequence[str], seconds: float, expendable: bool = True) -> Answer:
     """Raises OSError if it cannot start. One that is not `expendable` outlasts `end_all`."""
-    environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
     with tempfile.TemporaryFile() as output:
         # In its own session, so that Ctrl-C does not hit it while it has a process paused.
         child = subprocess.Popen(
@@ -35,7 +38,7 @@ def ask(command: Sequence[str], seconds: float, expendable: bool = True) -> Answ
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.DEVNULL,
-            env=environment,
+            env=untraced_environment(),
             cwd="/",
             start_new_session=True,
         )

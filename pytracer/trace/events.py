@@ -174,6 +174,7 @@ class Devices(Fact, frozen=True, kw_only=True):
 class Stated(Logged, frozen=True, kw_only=True):
     NAME = "stated"
     what: str
+    host: str = ""  # that printed it
     last: Int = 0
     named: tuple[Natural, ...] = ()
     fields: dict[str, Any] = {}

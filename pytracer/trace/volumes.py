@@ -21,9 +21,12 @@ ReadBeside = Callable[[str, int, int], bytes]
 VOLUME = re.compile(r"past\d+-\w[\w.]*-\d+-\d+\.arrow|past\d+--\d+-\d+\.arrow")
 
 
+def in_names(host: str) -> str:
+    return re.sub(r"[^\w.]", "_", host)
+
+
 def file_suffix(header: Header) -> str:
-    host = re.sub(r"[^\w.]", "_", header.host)
-    return f"-{host}-{header.pid}-{header.started_ns // 1_000_000}.arrow"
+    return f"-{in_names(header.host)}-{header.pid}-{header.started_ns // 1_000_000}.arrow"
 
 
 def volume_name(header: Header, number: int) -> str:

@@ -45,28 +45,28 @@ class Node:
 
 
 @contextlib.contextmanager
-def _node(index):
+def node(index):
     if os.geteuid() != 0:
         pytest.skip("network namespaces need root")
     need_program("ip", "iproute2")
-    node = Node(index)
-    check("ip", "netns", "add", node.name)
+    made = Node(index)
+    check("ip", "netns", "add", made.name)
     try:
-        node.ip("link", "set", "lo", "up")
-        yield node
+        made.ip("link", "set", "lo", "up")
+        yield made
     finally:
-        check("ip", "netns", "delete", node.name)
+        check("ip", "netns", "delete", made.name)
 
 
 @contextlib.contextmanager
 def linked_nodes():
     """Two nodes, each with the interface `link0` to the other."""
-    with _node(0) as first, _node(1) as second:
+    with node(0) as first, node(1) as second:
         far_end = ("peer", "name", "link0", "netns", second.name)
         first.ip("link", "add", "name", "link0", "type", "veth", *far_end)
-        for node in (first, second):
-            node.ip("address", "add", f"{node.address}/24", "dev", "link0")
-            node.ip("link", "set", "link0", "up")
+        for end in (first, second):
+            end.ip("address", "add", f"{end.address}/24", "dev", "link0")
+            end.ip("link", "set", "link0", "up")
         yield first, second
 
 

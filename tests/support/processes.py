@@ -53,7 +53,7 @@ def descendants(process):
 
 def is_collector(process):
     with contextlib.suppress(psutil.Error):
-        return "pytracer.collector" in process.cmdline()
+        return bool({"pytracer.collector", "pytracer.collector.upload.link"} & {*process.cmdline()})
     return False
 
 

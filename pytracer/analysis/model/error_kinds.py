@@ -38,6 +38,10 @@ _OWN_DEVICE = re.compile(
     rf"(?:CUDA|HIP) error: |\b{any_of(CANN['npu_kernel'])}|(?:aicore|vector core) exception|"
     r"Cuda failure.{0,10}(?:an illegal|device-side)"
 )
+_HARDWARE = re.compile(
+    r"(?i:uncorrectable (ECC|NVLink)|(ECC|Nvlink)_?Uncorrectable)|fallen off the bus|GPU is lost|"
+    rf"\b{any_of((*CANN['npu_lost'], *CANN['npu_memory']))}"
+)
 # What code raises when it goes on with the unfilled output of an aborted collective.
 _AFTERMATH = re.compile(
     r"DDP expects same model|more than 1EB|EOFError|UnpicklingError|negative dimension|"
@@ -56,6 +60,11 @@ def is_communication_error(text: str) -> bool:
 def is_own_device_error(text: str) -> bool:
     """HCCL's kernels fail too when they give up waiting, but then the text says so."""
     return bool(_OWN_DEVICE.search(text[:4000])) and classify(text) is Failure.OTHER
+
+
+def is_hardware_error(text: str) -> bool:
+    """Whether no program can have caused it."""
+    return bool(_HARDWARE.search(text[:4000]))
 
 
 def is_aftermath(text: str) -> bool:

@@ -63,6 +63,13 @@ class LogMessage:
         return self.process.rank
 
     @property
+    def host(self) -> str:
+        """That printed it, where the log shows it."""
+        return (
+            self.event.host if isinstance(self.event, Stated) else ""
+        ) or self.process.header.host
+
+    @property
     def last(self) -> int:
         """The order of its last repetition."""
         return max(self.event.order, self.event.last if isinstance(self.event, Stated) else 0)

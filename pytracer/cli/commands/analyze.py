@@ -15,8 +15,14 @@ from pytracer.cli import batch_work
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="+", metavar="PATH", help="a file, a directory, or -")
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument(
+        "paths", nargs="+", metavar="PATH", help="a file, a directory, an s3:// URL, or -"
+    )
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print one JSON object")
+    form.add_argument(
+        "--bad-hosts", action="store_true", help="print the sick hosts, for sbatch --exclude"
+    )
     parser.add_argument("--run", metavar="ID", help="the run, or RUN/ATTEMPT (default: the latest)")
     parser.add_argument("--baseline", metavar="DIR", help="show what changed since this good run")
     parser.add_argument("--full-stacks", action="store_true", help="show every frame of a stack")
@@ -26,6 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     batch_work.prepare()
+    from pytracer.analysis.bad_hosts import bad_hosts
     from pytracer.analysis.wording.stacks import FULL_STACKS
     from pytracer.api import diagnose
     from pytracer.report.text import render_text
@@ -37,6 +44,9 @@ def execute(args: argparse.Namespace) -> int:
     report = diagnosis.report
     if args.json:
         print(json.dumps(report.to_dict()))
+    elif args.bad_hosts:
+        if hosts := bad_hosts(diagnosis):
+            print(",".join(hosts))
     else:
         colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
         encoding = sys.stdout.encoding or "utf-8"

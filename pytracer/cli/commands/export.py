@@ -9,7 +9,9 @@ from pytracer.cli import batch_work
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="+", metavar="PATH", help="a file, a directory, or -")
+    parser.add_argument(
+        "paths", nargs="+", metavar="PATH", help="a file, a directory, an s3:// URL, or -"
+    )
     parser.add_argument("--format", required=True, choices=("arrow", "parquet", "perfetto"))
     parser.add_argument(
         "-o", "--output", required=True, type=Path, metavar="OUT", help="for arrow, a directory"

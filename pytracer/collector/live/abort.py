@@ -1,4 +1,4 @@
-"""`--abort-after`: ends a job that makes no progress, once the evidence is saved."""
+"""`--abort-after` and `--abort-on`: ends the job, once the evidence is saved."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from pytracer.trace.process import Event
 _EVIDENCE_SECONDS = 30
 _FRESH_SECONDS = 3
 _GRACE_SECONDS = 10
+_LAST_LOOK_SECONDS = 5
 _SETTING = "PYTRACER_ABORT_AFTER"
 
 
@@ -31,6 +32,7 @@ class Abort:
         self._abort_after = live.limits.abort_after or math.inf
         self._doomed: list[psutil.Process] = []
         self._deadline = 0.0
+        self._last_look_until = math.inf
 
     @property
     def is_under_way(self) -> bool:
@@ -45,6 +47,12 @@ class Abort:
         if self.fired:
             if time.monotonic() > self._deadline:
                 self._kill()
+        elif live.ends_job:
+            if self._last_look_until == math.inf:
+                self._last_look_until = time.monotonic() + _LAST_LOOK_SECONDS
+                live.watch.start(collector, quickly=True)
+            elif not live.watch.busy or time.monotonic() > self._last_look_until:
+                self._fire(collector)
         elif overdue > _EVIDENCE_SECONDS:
             self._fire(collector)
         elif overdue >= 0:
@@ -55,7 +63,10 @@ class Abort:
 
     def note_failure(self, collector: Collector) -> None:
         """The command has failed. If an abort was due, another node's has brought it down."""
-        if not self.fired and self._live.stuck_for >= self._abort_after:
+        live = self._live
+        if live.limits.abort_on and not self.fired:
+            live.catch_up()
+        if not self.fired and (live.ends_job or live.stuck_for >= self._abort_after):
             self._announce(collector)
             self.fired = True
 
@@ -64,17 +75,19 @@ class Abort:
 
     def _announce(self, collector: Collector) -> None:
         collector.flush(everything=True)
-        family = self._live.family
-        text = _(
-            "ending the job: no progress for {seconds:g} s (--abort-after)",
-            seconds=self._abort_after,
-        )
+        if kind := self._live.ends_job:
+            text = _("ending the job: the verdict is {kind} (--abort-on)", kind=kind)
+        else:
+            text = _(
+                "ending the job: no progress for {seconds:g} s (--abort-after)",
+                seconds=self._abort_after,
+            )
         if self._say:
             self._say(
                 _(
                     "{why}. The evidence is saved: pytracer analyze {path}",
                     why=text,
-                    path=family.directory,
+                    path=self._live.board.place,
                 )
             )
         else:

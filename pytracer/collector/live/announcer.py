@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from enum import Enum
 from typing import Any
 
+from pytracer.collector.live.boards import Board
+from pytracer.collector.live.bulletin import Bulletin, Occasion
 from pytracer.collector.live.family import Family
 from pytracer.common.message import N_, _, duration, sentences
 from pytracer.probe.background import in_background
@@ -27,8 +30,19 @@ class Reason(Enum):
 
 
 class Announcer:
-    def __init__(self, family: Family, say: Callable[[str], None]):
-        self._family, self._say = family, say
+    def __init__(
+        self,
+        family: Family,
+        board: Board,
+        bulletin: Bulletin,
+        abort_on: Collection[str],
+        say: Callable[[str], None],
+    ):
+        self._family, self._board, self._bulletin = family, board, bulletin
+        self._abort_on, self._say = abort_on, say
+        self.standing: dict[str, str] = {}  # the last verdict in brief, until it clears
+        self.ends_job = ""  # the kind of a verdict that calls for an abort
+        self._cleared_at = math.inf  # of a stall whose end programs have yet to hear of
         self.owners = set(family.owners)  # the `run` commands of this job, on all its nodes
         self._since_ns = time.time_ns()
         self._said: set[str] = set()
@@ -51,6 +65,7 @@ class Announcer:
         now = time.monotonic()
         if self._running and self._running[1].done():
             (reason, answer, began), self._running = self._running, None
+            self._tell_of_clearing(answer.result(), began)
             # Analyses that find nothing new take an ever smaller share of a CPU.
             self._fruitless = 0 if self._tell(reason, answer.result()) else self._fruitless + 1
             self._not_before = now + (now - began) * min(max(self._fruitless - 2, 0), 50)
@@ -68,6 +83,8 @@ class Announcer:
                     time=self._stall(),
                 )
             )
+            self._cleared_at, self._not_before = time.monotonic(), 0
+            self.request(Reason.SUSPICION)
         if for_good or not self._announced_stall:
             self._announced_stall, self._stalled_for = False, 0
         if self._wanted is Reason.STALL:
@@ -76,24 +93,58 @@ class Announcer:
             self._running = Reason.SUSPICION, *self._running[1:]
 
     def finish(self, failed: bool) -> None:
-        if failed or self.busy:
-            reason = Reason.FAILURE if failed else Reason.SUSPICION
-            self._tell(reason, self._analyse(_FINAL_ANALYSIS_SECONDS))
+        if not (failed or self.busy or self._board.last_report()):
+            return
+        verdict = self._analyse_at_exit()
+        self._tell_of_clearing(verdict, time.monotonic())
+        told = self._tell(Reason.FAILURE if failed else Reason.SUSPICION, verdict)
+        if verdict and not told:
+            self._publish(verdict, "ended")
 
     def conclude(self) -> None:
         """After an abort. The launcher's own messages have buried whatever was said before."""
-        verdict = self._analyse(_FINAL_ANALYSIS_SECONDS)
-        if verdict and verdict["is_fault"]:
-            ended = _("the job was ended; traces are in {path}", path=self._family.directory)
+        if not (verdict := self._analyse_at_exit()):
+            return
+        if verdict["is_fault"]:
+            ended = _("the job was ended; traces are in {path}", path=self._board.place)
             self._say(f"{ended}\n\n{verdict['text']}")
+        is_news = verdict["is_fault"] and not self.standing.get("culprits")
+        self._publish(
+            verdict, "verdict" if is_news and self._is_new(verdict["identity"]) else "ended"
+        )
 
-    def _analyse(self, seconds: float = _ANALYSIS_SECONDS) -> dict[str, Any]:
-        arguments = str(self._family.directory), self._family.run, str(self._since_ns)
-        owners = ",".join(self.owners)
+    def close(self) -> None:
+        self._bulletin.close()
+
+    def _analyse_at_exit(self) -> dict[str, Any]:
+        paths = self._board.gather(at_exit=True)
+        if (verdict := self._ask(paths, _FINAL_ANALYSIS_SECONDS)) is None:
+            late = N_(
+                "the analysis did not end within {seconds} s; for the verdict, run: pytracer "
+                "analyze {path}"
+            )
+            self._say(_(late, seconds=_FINAL_ANALYSIS_SECONDS, path=self._board.place))
+        return verdict or {}
+
+    def _analyse(self) -> dict[str, Any]:
+        return self._ask(self._board.gather(at_exit=False), _ANALYSIS_SECONDS) or {}
+
+    def _ask(self, paths: list[str], seconds: float) -> dict[str, Any] | None:
+        """None if it took too long, and empty if there is nothing to read."""
+        arguments = self._family.run, str(self._since_ns), ",".join(self.owners), *paths
         with contextlib.suppress(OSError, ValueError):
-            answer = ask(own_module("pytracer.collector.live.verdict", *arguments, owners), seconds)
-            return dict(json.loads(answer.text))
+            answer = ask(own_module("pytracer.collector.live.verdict", *arguments), seconds)
+            return None if answer.status is None else dict(json.loads(answer.text))
         return {}
+
+    def _publish(self, verdict: dict[str, Any], occasion: Occasion) -> None:
+        self.standing = verdict["brief"] if occasion != "cleared" or verdict["proven"] else {}
+        self._bulletin.publish(verdict["report"], occasion)
+
+    def _tell_of_clearing(self, verdict: dict[str, Any], analysed_at: float) -> None:
+        if verdict and analysed_at >= self._cleared_at:
+            self._cleared_at = math.inf
+            self._publish(verdict, "cleared")
 
     def _tell(self, reason: Reason, verdict: dict[str, Any]) -> bool:
         if not verdict:
@@ -103,15 +154,21 @@ class Announcer:
                     "no progress for {time}, but the analysis gave no answer; try: pytracer "
                     "analyze {path}"
                 )
-                self._say(_(silent, time=self._stall(), path=self._family.directory))
+                self._say(_(silent, time=self._stall(), path=self._board.place))
             return False
-        if reason is Reason.SUSPICION and not (
-            verdict["proven"] and verdict["kind"] in _SETTLED_KINDS
-        ):
+        is_fatal = verdict["kind"] in self._abort_on and verdict["likely"]
+        is_settled = verdict["kind"] in _SETTLED_KINDS and (verdict["proven"] or is_fatal)
+        if reason is Reason.SUSPICION and not is_settled:
             return False
         if verdict["is_fault"]:
-            return self._tell_fault(reason, verdict)
-        return reason is Reason.STALL and self._tell_stall(verdict)
+            told = self._tell_fault(reason, verdict)
+        else:
+            told = reason is Reason.STALL and self._tell_stall(verdict)
+        if told:
+            self._publish(verdict, "verdict")
+        if is_fatal:
+            self.ends_job = verdict["kind"]
+        return told
 
     def _tell_fault(self, reason: Reason, verdict: dict[str, Any]) -> bool:
         if not self._is_new(verdict["identity"]):
@@ -127,7 +184,7 @@ class Announcer:
         self._announced_stall |= reason is Reason.STALL
         stalled = N_("no progress for {time}; traces are in {path}")
         lead = stalled if reason is Reason.STALL else N_("found a fault; traces are in {path}")
-        lead = _(lead, time=self._stall(), path=self._family.directory)
+        lead = _(lead, time=self._stall(), path=self._board.place)
         self._say(f"{lead}\n\n{verdict['text']}\n")
         return True
 

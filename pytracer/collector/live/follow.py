@@ -4,40 +4,48 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
 
-from pytracer.collector.collector import Collector, Observer, Recording
+from pytracer.collector.collector import Collector, Recording
 from pytracer.collector.live.announcer import Announcer, Reason
-from pytracer.collector.live.digests import Digests, merge
+from pytracer.collector.live.boards import Board
+from pytracer.collector.live.digests import Digests
 from pytracer.collector.live.family import Family
 from pytracer.collector.live.limits import Limits
 from pytracer.collector.live.pulse import Pulse
 from pytracer.collector.live.stall_watch import StallWatch
-from pytracer.collector.live.summaries import Noticeboard, Summary
+from pytracer.collector.live.summaries import MOST_CLASHES, Summary, combined
 from pytracer.trace.calls import Calls
 from pytracer.trace.process import Event
 
 _EXCHANGE_EVERY_SECONDS = 0.5
 _SLOWEST_NODE_SECONDS = 10  # how long a verdict waits for another node's snapshot
-_MOST_CLASHES = 64
+_HEARD_SECONDS = 6  # how long the leading node stays for the others to hear of an abort
 _DYING_SECONDS = 5  # an abort frees the streams, and the hosts run on for a moment
 
 
 class Live:
-    def __init__(self, family: Family, limits: Limits, say: Callable[[str], None] | None = None):
-        self.limits = limits
+    def __init__(
+        self,
+        family: Family,
+        limits: Limits,
+        board: Board,
+        announcer: Announcer | None,
+        own: Summary,
+    ):
+        self.limits, self.board = limits, board
         self.family, self.pulse, self.digests = family, Pulse(), Digests()
         self.watch = StallWatch(family, self.pulse, limits.stall_after)
-        self.announcer = Announcer(family, say) if say else None
-        self._last_word: Announcer | None = None
+        self._announcer = announcer
+        self._is_aborted = self._has_last_word = False
+        self.verdict: dict[str, str] = {}  # in brief, while one stands
         self.stalled_for = 0.0  # on every node
         self.stuck_for = 0.0  # the same, not counting imports
         self.failed = False  # the command ended badly
         self._stall_after = limits.stall_after
-        self._board: Noticeboard | None = None
-        self._own = Summary(speaks=say is not None)
+        self._own = own
         self._others: list[Summary] = []
-        self._leads = say is not None
+        self._leads = own.speaks
+        self._has_seen_calm = False
         self._next_exchange = 0.0
         self._digested = 0
         self._clashes: set[str] = set()
@@ -48,14 +56,25 @@ class Live:
     def busy(self) -> bool:
         """Evidence or a verdict is on its way."""
         unshared = self._own.rounds != self.watch.rounds
-        return self.watch.busy or unshared or bool(self.announcer and self.announcer.busy)
+        return self.watch.busy or unshared or bool(self._speaker and self._speaker.busy)
 
-    def observers(self) -> list[Observer]:
-        return [self.family, self.pulse, self.digests, self.watch, self]
+    @property
+    def ends_job(self) -> str:
+        """The kind of verdict for which `--abort-on` ends the job, once there is one."""
+        return self._own.ends_job
+
+    @property
+    def _speaker(self) -> Announcer | None:
+        return None if self._is_aborted else self._announcer
 
     def note_abort(self) -> None:
         """The deaths that follow are no news. The verdict comes once they have had their say."""
-        self._last_word, self.announcer = self.announcer if self._leads else None, None
+        self._is_aborted, self._has_last_word = True, self._leads
+
+    def catch_up(self) -> None:
+        self._summarise()
+        self.board.refresh(self._own)
+        self._exchange()
 
     def saved(self, recording: Recording, calls: Calls, events: list[Event]) -> None:
         return
@@ -66,46 +85,66 @@ class Live:
             self._exchange()
             spent = time.monotonic() - began
             self._next_exchange = began + min(max(_EXCHANGE_EVERY_SECONDS, 20 * spent), 5)
-        if self.announcer:
-            self.announcer.advance(self.stalled_for)
+        if self._speaker:
+            self._speaker.advance(self.stalled_for)
 
     def close(self, collector: Collector, hurry: bool) -> None:
         try:
-            if self._last_word and not hurry:
-                self._last_word.conclude()
-            elif self.announcer and not hurry:
-                self._exchange()
-                if self._leads:
-                    self.announcer.finish(self.failed)
+            if self._announcer and not hurry:
+                self._say_the_last(self._announcer)
         finally:
-            if self._board:
-                self._board.withdraw()
+            if self._announcer:
+                self._announcer.close()
+            self.board.leave()
+
+    def _say_the_last(self, announcer: Announcer) -> None:
+        self.catch_up()
+        if self._has_last_word:
+            announcer.conclude()
+        elif self._leads and not self._is_aborted:
+            announcer.finish(self.failed)
+        self.verdict = announcer.standing if self._leads else self.verdict
+        deadline = time.monotonic() + _HEARD_SECONDS
+        while self._leads and self.ends_job and any(node.may_end for node in self._others):
+            if time.monotonic() > deadline:
+                break
+            time.sleep(_EXCHANGE_EVERY_SECONDS)
+            self._exchange()
 
     def _exchange(self) -> None:
         self._summarise()
-        if self.family.directory:
-            self._board = self._board or Noticeboard(self.family.directory)
-            may_abort = self._own.stalled_for >= (self.limits.abort_after or math.inf) / 2
-            self._leads, self._others = self._board.exchange(self._own, read_all=may_abort)
-        nodes = [self._own, *self._others]
-        if self.announcer:
-            self.announcer.owners |= {owner for node in nodes for owner in node.owners}
-        self.stuck_for = min(node.stuck_for for node in nodes)
-        # Only ranks make progress, once there are any. Their launcher may be on a node of its own.
-        nodes = [node for node in nodes if node.has_ranks] or nodes
-        earlier, self.stalled_for = self.stalled_for, min(node.stalled_for for node in nodes)
-        troubles = sum(node.troubles for node in nodes)
-        is_troubled, self._troubles = troubles > self._troubles, troubles
+        may_abort = self._own.stalled_for >= (self.limits.abort_after or math.inf) / 2
+        self._leads, self._others = self.board.exchange(self._own, read_all=may_abort)
+        job, speaker = combined([self._own, *self._others]), self._speaker
+        self._hear(job)
+        self.stuck_for = job.stuck_for
+        earlier, self.stalled_for = self.stalled_for, job.stalled_for
+        is_troubled, self._troubles = job.troubles > self._troubles, job.troubles
         if is_troubled:
             self._troubled_at = time.monotonic()
-        if self.announcer and self.stalled_for < min(earlier, self._stall_after):
+        if speaker and self.stalled_for < min(earlier, self._stall_after):
             moved_at = time.monotonic() - self.stalled_for
-            self.announcer.resumed(for_good=moved_at > self._troubled_at + _DYING_SECONDS)
-        if self.announcer and self._leads:
-            self._compare(self.announcer, nodes, is_troubled)
+            speaker.resumed(for_good=moved_at > self._troubled_at + _DYING_SECONDS)
+        if speaker and self._leads:
+            speaker.owners.update(job.owners)
+            self._compare(speaker, job, is_troubled)
+
+    def _hear(self, job: Summary) -> None:
+        if self._leads or self._others:
+            self.verdict = (self._own if self._leads else self._others[0]).verdict
+        # An earlier attempt of the job may have left its last summary behind.
+        self._has_seen_calm |= bool(self._others) and not job.ends_job
+        if self._has_seen_calm and job.ends_job in self.limits.abort_on:
+            self._own.ends_job = job.ends_job
 
     def _summarise(self) -> None:
         own, pulse = self._own, self.pulse
+        if (own.troubles, own.rounds) != (pulse.troubles, self.watch.rounds):
+            self.board.note_trouble()
+        if self._announcer:
+            own.verdict = self._announcer.standing
+            own.ends_job = own.ends_job or self._announcer.ends_job
+        own.may_end = bool(self.limits.abort_on) and not own.ends_job
         own.run, own.owners, own.troubles = self.family.run, self.family.owners, pulse.troubles
         own.ranks = {world: sorted(ranks) for world, ranks in pulse.ranks.items()}
         own.meetings = sorted(pulse.meetings)
@@ -114,17 +153,14 @@ class Live:
         if self._digested != self.digests.changes:
             self._digested = self.digests.changes
             own.blocks, clashes = self.digests.merged()
-            own.clashes = sorted(clashes)[:_MOST_CLASHES]
+            own.clashes = sorted(clashes)[:MOST_CLASHES]
 
-    def _compare(self, announcer: Announcer, nodes: list[Summary], is_troubled: bool) -> None:
-        clashes = merge(node.blocks for node in nodes)[1] if nodes[1:] else set()
-        clashes.update(clash for node in nodes for clash in node.clashes)
-        if clashes - self._clashes or is_troubled:
+    def _compare(self, announcer: Announcer, job: Summary, is_troubled: bool) -> None:
+        if set(job.clashes) - self._clashes or is_troubled:
             announcer.request(Reason.SUSPICION)
-        self._clashes = clashes
-        rounds = sum(node.rounds for node in nodes)
+        self._clashes = set(job.clashes)
         overdue = self.stalled_for - self._stall_after
-        ready = all(node.has_evidence for node in nodes) or overdue > _SLOWEST_NODE_SECONDS
-        if overdue >= 0 and ready and rounds != self._rounds:
-            self._rounds = rounds
+        ready = job.has_evidence or overdue > _SLOWEST_NODE_SECONDS
+        if overdue >= 0 and ready and job.rounds != self._rounds:
+            self._rounds = job.rounds
             announcer.request(Reason.STALL)

@@ -5,16 +5,22 @@ from __future__ import annotations
 import re
 import time
 from collections import defaultdict
+from typing import NamedTuple
 
 from pytracer.collector.collector import Collector, Recording
 from pytracer.trace.calls import Calls
 from pytracer.trace.process import Event
 from pytracer.trace.vocabulary import DEVICE_MARKS, Flag, Op
 
-_MILESTONES = ("rank", "group", "phase", "launch", "comm_init")
+_MILESTONES = ("rank", "group", "phase", "launch", "comm_init", "pause")
 _LONGEST_TICK_SECONDS = 2  # after a longer one, the job was suspended or the disk was stuck
 _MOST_OPEN = 4096
 _LOOPBACK = re.compile(r"localhost|127\.[\d.]+|0\.0\.0\.0|\[?::1?\]?")
+
+
+class _Open(NamedTuple):
+    explains_wait: bool
+    issued_ns: int
 
 
 class Pulse:
@@ -28,7 +34,8 @@ class Pulse:
         self.meetings: set[str] = set()  # where its launchers meet those of other nodes
         self._capturing: set[Recording] = set()
         self._with_visible_replays: set[Recording] = set()
-        self._open: dict[Recording, dict[int, bool]] = defaultdict(dict)  # does it explain a wait?
+        self._open: dict[Recording, dict[int, _Open]] = defaultdict(dict)
+        self._pauses: dict[tuple[Recording, int], int] = {}  # when each runs out
         self._ticked = time.monotonic()
 
     @property
@@ -43,11 +50,19 @@ class Pulse:
 
     def pids_in_calls(self) -> set[int]:
         return {
-            recording.feed.pid for recording, calls in self._open.items() if any(calls.values())
+            recording.feed.pid
+            for recording, calls in self._open.items()
+            if any(call.explains_wait for call in calls.values())
         }
+
+    def waited(self, recording: Recording) -> float:
+        """Seconds since the oldest of its unfinished calls was issued."""
+        now, calls = time.time_ns(), self._open.get(recording, {}).values()
+        return (now - min((call.issued_ns for call in calls), default=now)) / 1e9
 
     def saved(self, recording: Recording, calls: Calls, events: list[Event]) -> None:
         self._note_worlds(events)
+        self._note_pauses(recording, events)
         failed = bool(calls["error"].any()) or any(map(_is_failure, events))
         self.troubles += failed
         if len(calls):
@@ -69,6 +84,13 @@ class Pulse:
         now = time.monotonic()
         self.quiet += min(now - self._ticked, _LONGEST_TICK_SECONDS)
         self._ticked = now
+        self._pauses = {
+            key: until
+            for key, until in self._pauses.items()
+            if until > time.time_ns() and not key[0].feed.finished
+        }
+        if self._pauses:
+            self.quiet = 0
 
     def close(self, collector: Collector, hurry: bool) -> None:
         return
@@ -80,6 +102,11 @@ class Pulse:
             host, _, port = str(event.data.get("endpoint", "")).rpartition(":")
             if host and not _LOOPBACK.fullmatch(host):
                 self.meetings.add(f"{host}:{port}")
+
+    def _note_pauses(self, recording: Recording, events: list[Event]) -> None:
+        for event in (event for event in events if event.name == "pause"):
+            seconds = event.data.get("seconds", 0)  # its end has none
+            self._pauses[recording, event.data["id"]] = event.time_ns + int(seconds * 1e9)
 
     def _track(self, recording: Recording, calls: Calls) -> None:
         flags, ids, open_ = calls["flags"], calls["call"], self._open[recording]
@@ -96,7 +123,8 @@ class Pulse:
         rows = pending.nonzero()[0][: max(0, _MOST_OPEN - len(open_))]
         # A message on the device may have been posted early, with the host anywhere by now.
         explains = ~marked[rows] | (calls["op"][rows] < Op.SEND)
-        open_.update(zip(ids[rows].tolist(), explains.tolist(), strict=True))
+        found = map(_Open, explains.tolist(), calls["issued_ns"][rows].tolist())
+        open_.update(zip(ids[rows].tolist(), found, strict=True))
 
 
 def _is_milestone(event: Event) -> bool:

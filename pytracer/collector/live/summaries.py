@@ -5,22 +5,27 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import re
 import time
 import zlib
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from pytracer.collector.live.digests import Blocks
+from pytracer.collector.live.digests import Blocks, merge
+from pytracer.common.store import SUMMARIES, Store, is_url
+from pytracer.trace.volumes import in_names
 
 _PREFIX = ".node-"
-_STALE_SECONDS = 15
+STALE_SECONDS = 15
+MOST_CLASHES = 64
+_MOST_OWNERS = 16
 _CLOCK_SLACK_SECONDS = 300
 
 
 @dataclass
 class Summary:
     speaks: bool = False  # it has a user to tell
+    acts: bool = False  # and is to do something about a verdict
     run: str = ""
     owners: list[str] = field(default_factory=list)  # the `run` commands that it is under
     ranks: dict[str, list[int]] = field(default_factory=dict)  # by world
@@ -32,6 +37,13 @@ class Summary:
     troubles: int = 0
     clashes: list[str] = field(default_factory=list)
     blocks: Blocks = field(default_factory=dict)
+    verdict: dict[str, str] = field(default_factory=dict)  # in brief, while one stands
+    ends_job: str = ""  # the kind of verdict for which the job is being ended
+    may_end: bool = False  # it has --abort-on, and has not yet heard of that
+    # Only in an object store.
+    nodes: int = 1  # that this summary speaks for
+    wanted: int = 0  # the leading node's latest request for traces
+    served: int = 0  # the latest that all these nodes have met
 
     @property
     def has_ranks(self) -> bool:
@@ -57,11 +69,52 @@ class Summary:
     def encode(self) -> bytes:
         return zlib.compress(json.dumps(vars(self)).encode(), 1)
 
+    @classmethod
+    def decode(cls, data: bytes) -> Summary:
+        try:
+            return cls(**json.loads(zlib.decompress(data)))
+        except (TypeError, zlib.error) as error:
+            raise ValueError(str(error)) from None
+
+
+def combined(nodes: Sequence[Summary]) -> Summary:
+    """Several nodes as one, which speaks with the voice of the first."""
+    # Only ranks make progress, once there are any. Their launcher may be on a node of its own.
+    working = [node for node in nodes if node.has_ranks] or nodes
+    blocks, clashes = (
+        merge(node.blocks for node in nodes) if nodes[1:] else (nodes[0].blocks, set())
+    )
+    told = dict.fromkeys(clash for node in nodes for clash in node.clashes)
+    return replace(
+        nodes[0],
+        owners=[owner for node in nodes for owner in node.owners][:_MOST_OWNERS],
+        ranks=working[0].ranks,
+        stalled_for=min(node.stalled_for for node in working),
+        stuck_for=min(node.stuck_for for node in nodes),
+        has_evidence=all(node.has_evidence for node in working),
+        rounds=sum(node.rounds for node in working),
+        troubles=sum(node.troubles for node in working),
+        clashes=sorted(clashes)[:MOST_CLASHES] + list(told)[:MOST_CLASHES],
+        blocks=blocks,
+        ends_job=max(node.ends_job for node in nodes),
+        may_end=any(node.may_end for node in nodes),
+        nodes=sum(node.nodes for node in nodes),
+        served=min(node.served for node in nodes),
+    )
+
+
+def host_in_names() -> str:
+    return in_names(os.uname().nodename)
+
+
+def node_name(own: Summary) -> str:
+    """The node whose name sorts first leads."""
+    return f"{2 - own.speaks - own.acts}-{time.time_ns()}-{host_in_names()}-{os.getpid()}"
+
 
 class Noticeboard:
-    def __init__(self, directory: Path):
-        host = re.sub(r"[^\w.]", "_", os.uname().nodename)
-        self._own = directory / f"{_PREFIX}{time.time_ns()}-{host}-{os.getpid()}"
+    def __init__(self, directory: Path, own: Summary):
+        self._own = directory / f"{_PREFIX}{node_name(own)}"
 
     def exchange(self, own: Summary, read_all: bool) -> tuple[bool, list[Summary]]:
         """Whether this node compares, and the other living nodes' summaries if it needs them."""
@@ -94,17 +147,20 @@ class Noticeboard:
             partial.unlink(missing_ok=True)
 
 
-def has_collector(directory: Path) -> bool:
+def has_collector(place: str) -> bool:
     """Whether any node has published lately. The slack is for this host's clock."""
     now = time.time() - _CLOCK_SLACK_SECONDS
-    return any(_read(path, now) for path in directory.glob(f"{_PREFIX}*"))
+    if is_url(place):
+        with contextlib.suppress(OSError):
+            return any(entry.written > now for entry in Store(place).entries(SUMMARIES))
+    return any(_read(path, now) for path in Path(place).glob(f"{_PREFIX}*"))
 
 
 def _read(path: Path, now: float) -> Summary | None:
     try:
         with path.open("rb") as file:  # opening is what makes NFS look again
-            if now - os.fstat(file.fileno()).st_mtime > _STALE_SECONDS:
+            if now - os.fstat(file.fileno()).st_mtime > STALE_SECONDS:
                 return None
-            return Summary(**json.loads(zlib.decompress(file.read())))
-    except (OSError, ValueError, TypeError, zlib.error):
+            return Summary.decode(file.read())
+    except (OSError, ValueError):
         return None

@@ -2,34 +2,39 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 import sys
 from dataclasses import replace
 
 from pytracer.analysis.finding import Finding, Kind, Ranked
+from pytracer.analysis.model import Diagnosis
 from pytracer.api import diagnose_trace
 from pytracer.common.errors import PytracerError
 from pytracer.common.message import sentences
+from pytracer.common.ranges import fold
 from pytracer.ingest.sources import load_attempts
 from pytracer.report.text import render_text
 
 
-def current_report(directory: str, run: str, since_ns: int, owners: list[str]) -> Ranked | None:
+def current_report(
+    paths: list[str], run: str, since_ns: int, owners: list[str]
+) -> Diagnosis | None:
     """On the last faulty attempt that was alive at `since_ns` or later, else on the last."""
     try:
-        attempts = load_attempts([directory], run or None, owners)
-    except PytracerError:
-        return None
+        attempts = load_attempts(paths, run or None, owners)
+    except PytracerError:  # the store may have failed; the first path is this node's own
+        return current_report(paths[:1], run, since_ns, owners) if paths[1:] else None
     latest = None
     for trace in reversed(attempts):
         traced = [process for process in trace.processes if process.sees.life]
         here = [process for process in traced if process.header.host == os.uname().nodename]
         if any(process.last_seen_ns >= since_ns for process in here or traced):
-            report = diagnose_trace(replace(trace, others=[])).report
-            if report.exit_code == 1:
-                return report
-            latest = latest or report
+            diagnosis = diagnose_trace(replace(trace, others=[]))
+            if diagnosis.report.exit_code == 1:
+                return diagnosis
+            latest = latest or diagnosis
     return latest
 
 
@@ -46,23 +51,37 @@ def _identity(report: Ranked) -> str:
     return f"{verdict.kind} {verdict.culprits} {verdict.seq} {bool(_habit(verdict))}"
 
 
-def main(directory: str, run: str, since_ns: int, owners: list[str]) -> None:
-    if report := current_report(directory, run, since_ns, owners):
-        verdict = report.verdict
+def _id(diagnosis: Diagnosis) -> str:
+    """The same on every node that says this verdict of this attempt."""
+    began_ns = min(process.header.started_ns for process in diagnosis.job.trace.processes)
+    return hashlib.sha256(f"{began_ns} {_identity(diagnosis.report)}".encode()).hexdigest()[:16]
+
+
+def main(paths: list[str], run: str, since_ns: int, owners: list[str]) -> None:
+    if diagnosis := current_report(paths, run, since_ns, owners):
+        report, verdict = diagnosis.report, diagnosis.report.verdict
         warnings = [f for f in report.findings if f.kind is Kind.WARNING and f.may_be_cause]
         answer = {
             "kind": verdict.kind.value,
             "is_fault": report.exit_code == 1,
             "proven": verdict.confidence == "proven",
+            "likely": verdict.confidence != "possible",
             "identity": _identity(report),
             # A rank that is slow at one line at every checkpoint needs no whole verdict each time.
             "habit": _habit(verdict),
             "summary": verdict.summary,
             "warnings": [sentences(f.summary, *f.next_steps) for f in warnings],
             "text": render_text(report),
+            "report": {**report.to_dict(), "id": _id(diagnosis)},
+            "brief": {
+                "kind": verdict.kind.value,
+                "confidence": verdict.confidence,
+                "culprits": fold(verdict.culprits[:64]),
+            },
         }
-        print(json.dumps(answer))
+        print(json.dumps(answer), flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], int(sys.argv[3]), sys.argv[4].split(","))
+    main(sys.argv[4:], sys.argv[1], int(sys.argv[2]), sys.argv[3].split(","))
+    os._exit(0)  # freeing a large job takes a second

@@ -129,6 +129,7 @@ def _fault(hang: _Hang, blamed: list[int]) -> Finding:
         "likely",
         summary,
         *accuse(blamed, is_shown),
+        hosts=[device.host for device in own],
         table=_table(hang),
         evidence=[*_evidence(hang, blamed), *say.chain(job, stalled[:2])],
         next_steps=[

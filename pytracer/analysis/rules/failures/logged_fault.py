@@ -141,9 +141,18 @@ def _finding(job: Job, meaning: Meaning, found: list[LogMessage]) -> Finding:
         *blame,
         evidence=[*say.quotes(found, 3), *say.quotes(job.logs(*meaning.also), 2)],
         next_steps=[_(advice), "" if settled else say.trace_next_time(job)],
+        hosts=_hosts(meaning, found),
         is_quoted=True,
         is_unlinked=_is_unlinked(job, found),
     ).at(job.first_unfinished)
+
+
+def _hosts(meaning: Meaning, found: list[LogMessage]) -> list[str]:
+    """Of a device fault, unless those that report it may only be its victims."""
+    if meaning.kind is not Kind.DEVICE_FAULT or meaning.confidence == "possible":
+        return []
+    hosts = {m.details.host if meaning.about == "named" else m.host for m in found} - {""}
+    return sorted(hosts) if len(hosts) == 1 or meaning.confidence == "proven" else []
 
 
 def _blame(meaning: Meaning, found: list[LogMessage]) -> Blame:
