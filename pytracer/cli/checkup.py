@@ -10,14 +10,13 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from pytracer.capture.hook_cache import hook_path, trusted
 from pytracer.collector.hook.build import HookBuild, HookBuildError
 from pytracer.collector.hook.job_torch import torch_of
 from pytracer.collector.spool import BASES
+from pytracer.common.checks import Result
 from pytracer.common.errors import PytracerError
 from pytracer.common.installation import library_path
 from pytracer.common.libraries import LIBRARIES
@@ -41,14 +40,6 @@ for _ in range(600):
 """
 _LOAD_HOOK = "import ctypes, sys, torch; ctypes.CDLL(sys.argv[1]); print(torch.__version__)"
 _LIBRARY_HOMES = ("/usr/local/Ascend/*/latest/lib64", "/usr/local/cuda/lib64")
-
-
-@dataclass(frozen=True)
-class Result:
-    name: str
-    state: Literal["ok", "note", "FAILED"]  # a note: tracing works, with less
-    text: str
-    fix: str = ""
 
 
 def run_checks(python: str, say: Callable[[str], None]) -> Iterator[Result]:

@@ -10,7 +10,7 @@ import pytracer
 from support.environments import need_program
 from support.hangs import flat, forked, marked_line, report_saying, running
 from support.networks import node
-from support.processes import PYTRACER, descendants, run, started, wait_until
+from support.processes import PATIENCE, PYTRACER, descendants, run, started, wait_until
 
 pytestmark = pytest.mark.usefixtures("native_hook")
 MISMATCH = "stalls/silent_mismatch.py"
@@ -105,7 +105,7 @@ def test_an_expected_pause_holds_off_the_abort_until_its_time_is_up(tmp_path, tr
         job.wait_for("evaluating")
         paused = report_saying(traces, 'expected pause "evaluation"')
 
-        assert job.finish() == 124
+        assert job.process.wait(PATIENCE) == 124
     assert (paused.exit_code, paused.verdict.culprits) == (3, ())
     assert marked_line(script) in flat(job.output)
     lasted = pytracer.analyze(traces).verdict.evidence[0].partition(" for ")[2]

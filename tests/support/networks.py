@@ -40,6 +40,9 @@ class Node:
             self.host,
         ]
 
+    def do(self, *command):
+        check("ip", "netns", "exec", self.name, *command)
+
     def ip(self, *arguments):
         check("ip", "-n", self.name, *arguments)
 
@@ -68,6 +71,21 @@ def linked_nodes():
             end.ip("address", "add", f"{end.address}/24", "dev", "link0")
             end.ip("link", "set", "link0", "up")
         yield first, second
+
+
+@contextlib.contextmanager
+def switched_nodes(count):
+    """Each has the interface `link0` to a switch, where its port is `port0`, `port1`, ..."""
+    with contextlib.ExitStack() as stack:
+        switch, *nodes = (stack.enter_context(node(index)) for index in (count, *range(count)))
+        switch.ip("link", "add", "name", "bridge", "up", "type", "bridge")
+        for index, own in enumerate(nodes):
+            far_end = ("peer", "name", "link0", "netns", own.name)
+            switch.ip("link", "add", "name", f"port{index}", "type", "veth", *far_end)
+            switch.ip("link", "set", f"port{index}", "master", "bridge", "up")
+            own.ip("address", "add", f"{own.address}/24", "dev", "link0")
+            own.ip("link", "set", "link0", "up")
+        yield nodes
 
 
 def write_ssh_stand_in(path, nodes):

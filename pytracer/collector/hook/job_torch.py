@@ -13,7 +13,7 @@ _FIND_TORCH = (
 
 def torch_of(program: str) -> str | None:
     """For a Python, or a script that names one; any other program may run any Python."""
-    python = _interpreter(program)
+    python = python_of(program)
     if python is None:
         return None
     try:
@@ -29,7 +29,7 @@ def torch_of(program: str) -> str | None:
     return found.stdout.splitlines()[-1] if found.returncode == 0 and found.stdout else None
 
 
-def _interpreter(program: str) -> str | None:
+def python_of(program: str) -> str | None:
     path = shutil.which(program)
     if path is None or os.path.basename(path).startswith("python"):
         return path

@@ -45,7 +45,7 @@ def rendezvous(job: Job) -> Findings:
     if any(map(_is_starting, tasks)) and not any(map(_gave_up, agents)):
         return
     agents.sort(key=lambda agent: (agent.node_rank or 0, not agent.listens))
-    reason = _disagreement(agents) or _absence(agents)
+    reason = disagreement(agents) or _absence(agents)
     ranks = [rank for node in reason.absent_nodes for rank in agents[0].ranks_of(node)]
     summary = (
         N_("The ranks were not restarted: {why}.")
@@ -78,7 +78,7 @@ def _gave_up(agent: Agent) -> bool:
     return bool(agent.error) and not agent.error.startswith("SignalException")
 
 
-def _disagreement(agents: list[Agent]) -> _Reason | None:
+def disagreement(agents: list[Agent]) -> _Reason | None:
     first, last = agents[0], agents[0].nodes - 1
     claims = Counter(agent.node_rank for agent in agents if agent.node_rank is not None)
     same = partial(_, N_("Give every node the same {name}."))
