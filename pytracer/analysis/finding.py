@@ -46,6 +46,7 @@ class WaitEdge:
     waiters: Sequence[int]
     awaited: Sequence[int]
     what: str  # "all_reduce #4 of the default group"
+    message: str = ""  # "send" or "recv", if it is one
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,6 +31,11 @@ def add_ray_option(parser: argparse.ArgumentParser, work: str) -> None:
     parser.add_argument("--ray", nargs="?", const="auto", metavar="ADDRESS", help=meaning)
 
 
+def add_anonymize_option(parser: argparse.ArgumentParser) -> None:
+    meaning = "give hosts, addresses, users and folders aliases, and leave out source lines"
+    parser.add_argument("--anonymize", action="store_true", help=meaning)
+
+
 def leave_to_exit(result: object) -> None:
     """Keeps it from ever being freed, which for a large job takes over a second."""
     cycle: list[object] = [result]

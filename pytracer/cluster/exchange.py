@@ -43,7 +43,8 @@ def meeting(nodes: Sequence[Node], plan: Plan, waited: float) -> Iterator[Result
         if is_loopback(plan.address):
             fix = "Set the master's address to one that every node can reach; loopback is not one."
         yield Result("meeting", "FAILED", text, fix)
-    if blocked := [node for node in nodes if node.hello.misses_port]:
+    is_taken = any((r.name, r.state) == ("ports", "FAILED") for n in nodes for r in n.hello.results)
+    if not is_taken and (blocked := [node for node in nodes if node.hello.misses_port]):
         text = f"{hosts(blocked)} cannot reach port {plan.port} of the master, but only others"
         yield Result("ports", "FAILED", text, "Open it in the firewall, or choose another port.")
     found = list(agreement([node.hello for node in nodes])) if nodes[1:] else []

@@ -8,6 +8,7 @@ import os
 import socket
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 
 from pytracer.capture.process_facts import describe_process
@@ -54,7 +55,9 @@ def check_cluster(command: Sequence[str], python: str, patience: Patience) -> It
         try:
             with joined.line as line:
                 wire.send(line, hello)
-                yield from _obey(line, reach, ranks, patience.seconds(ranks.backend))
+                told = _obey(line, reach, ranks, patience.seconds(ranks.backend))
+            said = {replace(own, text=f"on {hello.host}: {own.text}") for own in hello.results}
+            yield from (result for result in told if result not in said)
         except OSError as error:
             text = f"the master stopped answering: {wire.reason(error)}"
             yield Result("meeting", "FAILED", text, "Read the master's output.")

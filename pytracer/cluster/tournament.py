@@ -40,12 +40,13 @@ def _tally(results: Mapping[Pair, bool]) -> tuple[set[int], Counter[int]]:
 
 def _retrials(size: int, results: Mapping[Pair, bool]) -> list[Pair]:
     sound, failures = _tally(results)
-    free = [*sorted(sound), *(own for own in range(size) if own not in sound and not failures[own])]
+    free = sorted(range(size), key=lambda own: (own not in sound, failures[own]))
     pairs = []
     for suspect in (own for own, count in failures.items() if count == 1 and own not in sound):
-        for partner in free:
-            if (pair := (min(suspect, partner), max(suspect, partner))) not in results:
+        for partner in free if suspect in free else ():
+            pair = min(suspect, partner), max(suspect, partner)
+            if partner != suspect and pair not in results:
                 pairs.append(pair)
-                free.remove(partner)
+                free = [own for own in free if own not in pair]
                 break
     return pairs

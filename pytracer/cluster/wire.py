@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import socket
 import time
 from typing import Annotated, Any, Literal, TypeVar
@@ -91,7 +92,8 @@ Order = Dial | Try | Finish
 
 
 def send(line: socket.socket, message: object) -> None:
-    data = msgspec.json.encode(message)
+    plain = msgspec.to_builtins(message, enc_hook=str.__str__)
+    data = json.dumps(plain, ensure_ascii=False).encode(errors="replace")
     line.sendall(len(data).to_bytes(4, "big") + data)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import shlex
+import shutil
 import socket
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from pytracer.common.errors import PytracerError
 
 LOOPBACK = "127.0.0.1"
 _LONGEST_RUN_SECONDS = 900
+_GOOD_RUN = "good-run"
 # A demo inside a job or a traced shell must not take on its settings.
 _NOT_INHERITED = ("PYTRACER_", "SLURM_", "PET_", "OMP_", "ASCEND_", "LD_PRELOAD")
 
@@ -38,6 +40,8 @@ class Stage(contextlib.ExitStack):
         self.baseline: Path | None = None
         self.run_id = f"demo-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
         self.show = show
+        for earlier in (self.traces, directory / _GOOD_RUN):  # of a demo that played here before
+            shutil.rmtree(earlier, ignore_errors=True)
 
     def copy(self, name: str) -> str:
         """Puts a file of `jobs/` here, where it counts as the user's own code. Returns its name."""
@@ -63,20 +67,22 @@ class Stage(contextlib.ExitStack):
     def run(self, *nodes: Node, stall_after: float = 3, abort_after: float = 8) -> None:
         """Runs the job to its end, or until it has hung for `abort_after` seconds."""
         limits = "--stall-after", f"{stall_after:g}", "--abort-after", f"{abort_after:g}"
-        self._run(nodes, ["--dir", self.traces.name, *limits])
+        self._run(nodes, ["--dir", self.traces.name, *limits], self.run_id)
 
     def run_baseline(self, *nodes: Node) -> None:
         """Runs the job as it was when it worked, for the verdict to compare with."""
-        self.baseline = self.directory / "good-run"
-        self._run(nodes, ["--dir", self.baseline.name, "--abort-after", "120"])
+        self.baseline = self.directory / _GOOD_RUN
+        self._run(
+            nodes, ["--dir", self.baseline.name, "--abort-after", "120"], f"{self.run_id}-good"
+        )
 
-    def _run(self, nodes: Sequence[Node], options: list[str]) -> None:
+    def _run(self, nodes: Sequence[Node], options: list[str], run_id: str) -> None:
         inherited = {
             name: value
             for name, value in os.environ.items()
             if not name.startswith(_NOT_INHERITED) or name in ("PYTRACER_CACHE", "PYTRACER_LANG")
         }
-        shared = {**inherited, "GLOO_SOCKET_IFNAME": "lo", "PYTRACER_RUN_ID": self.run_id}
+        shared = {**inherited, "GLOO_SOCKET_IFNAME": "lo", "PYTRACER_RUN_ID": run_id}
         with self.log.open("wb") as log, contextlib.ExitStack() as running:
             started = []
             for node in nodes:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from pytracer.common.message import _
+from pytracer.common.shortening import shortened
 from pytracer.ingest.mentions import CALLS, ENDS, STARTS, Mention, Mentions
 from pytracer.ingest.messages import MESSAGES, Message
 from pytracer.ingest.passage import Passage
@@ -152,8 +153,9 @@ class _Reader:
         begin = voice.start if voice.start >= 0 else passage.line_start(start)
         if start - begin >= _QUOTE_CHARS // 2:  # bars are drawn over each other, in one line
             begin = start if name == "bar" else text.find(" ", start - 60, start) + 1 or start
-        stop = text.find("\n", end, begin + _QUOTE_CHARS)
-        shown = " ".join(text[begin : stop if stop >= 0 else begin + _QUOTE_CHARS].split())
+        stop = text.find("\n", end, begin + _QUOTE_CHARS + 1)
+        whole = text[begin : stop if stop >= 0 else begin + _QUOTE_CHARS + 1]
+        shown = " ".join(shortened(whole, _QUOTE_CHARS).split())
         quote = f"{self._file}:{passage.line_number(begin)}: {shown}"
         order = self._order + start
         time = passage.time(start) if name in _TIMED else 0

@@ -14,6 +14,7 @@ from typing import Any
 from pystack.engine import NativeReportingMode, get_process_threads
 
 from pytracer.probe.locks import polls_for_lock
+from pytracer.probe.wide_names import counting_dropped_frames, stacks_by_thread
 
 _TRIES = 4
 _DEEPEST = 200
@@ -98,6 +99,18 @@ def spawn_indices(pids: list[int], seconds: float) -> Iterator[dict[str, Any]]:
 
 
 def _read_running(pid: int) -> list[dict[str, Any]]:
+    with counting_dropped_frames() as dropped:
+        threads = _read_with_retries(pid)
+    frames = (frame for thread in threads for frame in thread["stack"])
+    # A name in Latin-1 comes back as zeros.
+    if dropped.count or any("\0" in file + function for file, _, function in frames):
+        whole = stacks_by_thread(pid)
+        for thread in threads:
+            thread["stack"] = whole.get(thread["id"], thread["stack"])[-_DEEPEST:]
+    return threads
+
+
+def _read_with_retries(pid: int) -> list[dict[str, Any]]:
     """A stack that changes while it is read gives an error, or nothing."""
     for _ in range(_TRIES - 1):
         with contextlib.suppress(Exception):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pytracer.analysis.model.state import RankState
+from pytracer.analysis.model.state import RankState, outside_kill
 from pytracer.common.message import _
 from pytracer.report.sightings import describe_snapshot
 from pytracer.trace.calls import Calls, Column
@@ -63,6 +63,11 @@ def activity_of(state: RankState, calls: Calls) -> Activity:
     if state.waits:
         status[np.isin(own["call"], [wait.call.call for wait in state.waits])] = Status.UNFINISHED
     status[own["error"] != 0] = Status.FAILED
+    if state.process.sees.life and not state.on_accelerator:
+        done = np.where(began > 0, done, np.minimum(done, _ends_of_waits(calls)[shown]))
+    if has_crashed(state) and state.process.sees.life:
+        done = np.where(status == Status.UNFINISHED, state.until_ns, done)
+        status[status == Status.UNFINISHED] = Status.FAILED
     latest = np.maximum(np.maximum(done, own["returned_ns"]), own["issued_ns"])
     return Activity(
         own,
@@ -75,6 +80,23 @@ def activity_of(state: RankState, calls: Calls) -> Activity:
         _some(calls, step_marks(calls), "seq", "issued_ns"),
         _some(calls, np.flatnonzero(calls["op"] == Op.SPAN), "label", "issued_ns", "done_ns"),
     )
+
+
+def has_crashed(state: RankState) -> bool:
+    """It died of a signal of its own making. A kill is usually the clean-up after a hang."""
+    ending = state.process.ending
+    return ending is not None and ending.how == "signal" and not outside_kill(ending)
+
+
+def _ends_of_waits(calls: Calls) -> Column:
+    """The end of a call is found by polling, so it can be noted after the host has gone on.
+
+    DDP's wait leaves no mark, but it is over once backward is.
+    """
+    never, in_backward = np.iinfo(np.int64).max, calls["flags"] & Flag.IN_BACKWARD.value > 0
+    outside = np.where(in_backward | (calls["parent"] != 0), never, calls["issued_ns"])
+    after_backward = np.where(in_backward, np.minimum.accumulate(outside[::-1])[::-1], never)
+    return np.asarray(np.where(calls["wait_ended_ns"] > 0, calls["wait_ended_ns"], after_backward))
 
 
 def _some(calls: Calls, rows: Column, *names: str) -> dict[str, Column]:
@@ -110,7 +132,8 @@ def steps_of(activity: Activity, finished: bool) -> list[Stretch]:
     starts = [int(issued.min(initial=ends[0])), *ends]
     steps = [
         Stretch(_("step {step}", step=n), a, b)
-        for n, a, b in zip(numbers, starts, ends, strict=False)
+        for n, before, a, b in zip(numbers, [numbers[0] - 1, *numbers], starts, ends, strict=False)
+        if n == before + 1  # not across calls that were left unread
     ]
     went_on = issued.max(initial=0) > ends[-1] or (activity.status == Status.UNFINISHED).any()
     if went_on and not finished:

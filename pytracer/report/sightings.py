@@ -4,6 +4,7 @@ from pytracer.analysis import wording as say
 from pytracer.analysis.model import Job, RankState, Task
 from pytracer.common.frames import own_frames
 from pytracer.common.message import _
+from pytracer.trace.events import Frame
 from pytracer.trace.snapshot import Snapshot
 
 
@@ -11,8 +12,22 @@ class Sighting:
     def __init__(self, task: Task):
         self.task, self.rank, self.is_launcher = task, task.rank, task.is_launcher
         self.name = say.name(task)
+        owner = next((own.rank for own in task.ancestors() if own.rank is not None), None)
+        self.works_for = owner if task.rank is None and task.is_worker else None
         # A process that was being torn down at the last look shows nothing there.
         self.snapshots = [own for own in task.snapshots if own.stack] or task.snapshots
+
+    @property
+    def stall_stack(self) -> tuple[Frame, ...]:
+        """Of the last snapshot, unless that stall has cleared."""
+        task = self.task
+        active_ns = max(
+            own.active_ns
+            for own in (task, *task.ancestors())
+            if own.rank is not None or own is task
+        )
+        last = self.snapshots[-1:]
+        return last[0].stack if last and last[0].time_ns >= active_ns else ()
 
 
 class Sightings:

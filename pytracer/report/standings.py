@@ -53,7 +53,7 @@ def _standing(job: Job, rank: int) -> tuple[str, str]:
     position = _own_position(job, held[0], rank) if held else step or _last_position(job, state)
     is_stalled = held and held[0] in job.wait_graph.stalled
     if process.ending:
-        return position, say.ending(process.ending)[:60]
+        return position, say.first_line(say.ending(process.ending), 60)
     if held and is_stalled and held[0].awaited:
         return position, _("waits for {ranks:4}", ranks=held[0].awaited)
     if step or is_stalled:

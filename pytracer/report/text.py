@@ -40,6 +40,10 @@ def render_text(report: Ranked, colour: bool = False) -> str:
     )
 
 
+def render_findings(findings: Sequence[Finding]) -> list[str]:
+    return [text.removeprefix("  ") for text, _style in _other_findings(findings)]
+
+
 def headline(finding: Finding) -> str:
     title = _(_TITLES[finding.kind])
     if finding.culprits:

@@ -183,6 +183,11 @@ class Process:
             stack[:0] = [frames[id_] for id_ in ids if id_ in frames]
         return tuple(frame for frame in stack if _OUR_WRAPPERS not in frame.file)
 
+    @cached_property
+    def code_key(self) -> int:
+        """Equal for processes whose sites mean the same, as those of most ranks do."""
+        return hash(tuple(event.json for event in self._by_name.get("site", ())))
+
     def label(self, label: int) -> str:
         return self._texts("label", "id").get(label, "")
 

@@ -45,8 +45,8 @@ def test_sound_nodes_pass_and_the_analysers_warnings_are_notes(nodes):
 def test_a_wrong_interface_is_named_and_its_cure_is_tried(nodes):
     for index, node in enumerate(nodes):
         node.ip("link", "add", "name", "side0", "type", "bridge")
-        node.ip("link", "add", "name", "a", "up", "master", "side0", "type", "veth", "peer", "b")
-        node.ip("link", "set", "b", "up")
+        node.ip("link", "add", "name", "v0", "up", "master", "side0", "type", "veth", "peer", "v1")
+        node.ip("link", "set", "v1", "up")
         node.ip("address", "add", f"198.51.100.{index + 1}/24", "dev", "side0")
         node.ip("link", "set", "side0", "up")
 

@@ -24,6 +24,7 @@ STALLS = [
     slow("lock_holder_sleeps", ["is blocked at {line}"], "{line}", False),
     ("gil_thread", ["waits for the GIL", "{line} in upload"], "release the GIL", False),
     ("tokenizing", ["is busy at tokenizing.py:", "still moving"], "timeout", False),
+    ("chinese_names", ["is blocked at {line} in 读取数据"], "{line}", False),
     slow("named_pipe", ["shard.bin at {line}"], "{line}", False),
     slow("locked_out", ["Ranks 0, 2 wait for the lock", "blocked at {line}"], "{line}", False),
     slow("silent_server", ["is blocked on 127.0.0.1:", "at {line}"], "{line}", False),

@@ -11,39 +11,17 @@ from pathlib import Path
 import pytest
 
 import pytracer
-from pytracer.cli import main
 from pytracer.common.errors import PytracerError
 from pytracer.trace.snapshot import Snapshot
 from pytracer.trace.vocabulary import Flag, Op
-from support.browser import bars, chromium, click_on, opened, point_at, rows, until
+from support.browser import bars, click_on, point_at, rows, shown_seconds, texts, until
 from support.large_job import write_large_dumps, write_large_job
 from support.paced_job import PacedJob
 from support.processes import PATIENCE, wait_until
-from support.synthetic import MILLISECOND, Rank, world, write
+from support.synthetic import MILLISECOND, Rank, hanging_mismatch, world
 
 CASES = Path(__file__).parents[1] / "ingest" / "cases"
 MINUTE = 60 * 10**9
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
-
-
-@pytest.fixture
-def view(browser, tmp_path):
-    """Opens the page of a path, or of synthetic ranks."""
-    with contextlib.ExitStack() as pages:
-
-        def open_page(source, **options):
-            if not isinstance(source, Path):
-                write(tmp_path / "traces", source)
-                source = tmp_path / "traces"
-            assert main(["view", str(source), "-o", str(tmp_path / "page.html")]) == 0
-            return pages.enter_context(opened(browser, tmp_path / "page.html", **options))
-
-        yield open_page
 
 
 @pytest.fixture
@@ -51,30 +29,9 @@ def record(launcher, tmp_path):
     return lambda *job, **options: launcher.run(job[0], tmp_path / "real", *job[1:], **options)
 
 
-def texts(page, view="timeline", **wanted):
-    return [bar.text for bar in bars(page, view, **wanted)]
-
-
-def shown_seconds(page):
-    return page.eval_on_selector("#timeline .plot", "(plot) => plot.layout.xaxis.range")
-
-
 def right_edge(page):
     box = page.locator("#timeline .plot").bounding_box()
     return pytest.approx(box["x"] + box["width"], abs=3)
-
-
-def hanging_mismatch(size=4, culprit=2):
-    ranks = world(size, healthy_calls=30)
-    for rank in ranks:
-        pair = f"pair{rank.rank & ~1}"
-        rank.join(pair, [rank.rank & ~1, rank.rank | 1])
-        index = rank.block(Op.BROADCAST, group=pair, peer=0)
-        rank.now += MILLISECOND
-        rank.finish(index)
-        rank.block(count=16 if rank.rank == culprit else 8, line=77)
-        rank.pass_time(600)
-    return ranks
 
 
 def test_a_real_mismatch_shows_on_the_first_screen(view, record):
@@ -208,7 +165,7 @@ def test_a_click_lights_the_collective_up_on_every_rank(view):
         ["2", "node0", "all_reduce", "16 x float32", "64", "sum"],
         ["0", "node0", "all_reduce", "8 x float32", "32", "sum"],
     ]
-    assert page.inner_text("#details .stack") == "train.py:77 in main"
+    assert page.inner_text("#details .stacks") == "ranks 0-3\ntrain.py:77 in main"
     page.click("text=Close")
     until(page, lambda: not bars(page, outlined=True))
     page.get_by_role("button", name="fold", exact=True).click()
@@ -238,7 +195,9 @@ def test_filters_and_themes(view):
     page.fill("#rank-filter", "five")
     assert page.get_attribute("#rank-filter", "aria-invalid") == "true"
     page.fill("#rank-filter", "99")
-    until(page, lambda: "matches 0 ranks" in page.inner_text("#timeline > .note"))
+    until(page, lambda: "No rank matches. This page has ranks 0-7." in page.inner_text(".problem"))
+    page.fill("#rank-filter", "6-2")
+    until(page, lambda: "reversed: write 2-6" in page.inner_text(".problem"))
     page.fill("#rank-filter", "")
     [dark, *_] = until(page, lambda: bars(page, style="frame"))
 

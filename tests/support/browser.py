@@ -25,17 +25,19 @@ def chromium():
 
 
 @contextlib.contextmanager
-def opened(browser, path, **options):
+def opened(browser, path, link="", **options):
     """The drawn page. It must ask for nothing but itself, and log no error or warning."""
     options.setdefault("viewport", {"width": 1400, "height": 900})
     with browser.new_context(**options) as context:
         page, troubles, url = context.new_page(), [], Path(path).as_uri()
         page.set_default_timeout(PATIENCE_MS)
-        page.on("request", lambda request: request.url == url or troubles.append(request.url))
+        page.on(
+            "request", lambda request: request.url.startswith(url) or troubles.append(request.url)
+        )
         page.on("console", lambda message: troubles.append(message.text))
         page.on("dialog", lambda dialog: troubles.append(dialog.message) or dialog.dismiss())
         page.on("pageerror", lambda error: troubles.append(error.stack))
-        page.goto(url)
+        page.goto(url + link)
         until(page, lambda: troubles or page.evaluate("document.body.dataset.drawn"))
         assert not troubles, troubles
         yield page
@@ -102,3 +104,11 @@ def click_on(page, bar):
     point_at(page, bar)
     page.mouse.down()
     page.mouse.up()
+
+
+def texts(page, view="timeline", **wanted):
+    return [bar.text for bar in bars(page, view, **wanted)]
+
+
+def shown_seconds(page):
+    return page.eval_on_selector("#timeline .plot", "(plot) => plot.layout.xaxis.range")

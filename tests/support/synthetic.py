@@ -118,6 +118,19 @@ def world(size, healthy_calls=3, **options):
     return ranks
 
 
+def hanging_mismatch(size=4, culprit=2):
+    ranks = world(size, healthy_calls=30)
+    for rank in ranks:
+        pair = f"pair{rank.rank & ~1}"
+        rank.join(pair, [rank.rank & ~1, rank.rank | 1])
+        index = rank.block(Op.BROADCAST, group=pair, peer=0)
+        rank.now += MILLISECOND
+        rank.finish(index)
+        rank.block(count=16 if rank.rank == culprit else 8, line=77)
+        rank.pass_time(600)
+    return ranks
+
+
 def report_of(ranks):
     report = diagnose_trace(Trace([rank.process() for rank in ranks])).report
     assert not any(finding.internal_error for finding in report.findings), report

@@ -44,7 +44,7 @@ def name(task: Task) -> str:
 
 
 def command(task: Task) -> str:
-    return _("  command: {command}", command=" ".join(task.command)[:200])
+    return _("  command: {command}", command=first_line(" ".join(task.command)))
 
 
 def stance(one: Participant, count: int = 1) -> str:

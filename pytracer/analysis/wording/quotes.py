@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from pytracer.analysis.model import Job, LogMessage
 from pytracer.common.message import _
+from pytracer.common.shortening import shortened
 
 
 def first_line(text: str, most: int = 200) -> str:
-    line = text.strip().partition("\n")[0]
-    return line if len(line) <= most else f"{line[: most - 6].rsplit(' ', 1)[0]} [...]"
+    return shortened(text.strip().partition("\n")[0], most)
 
 
 def short_list(values: Sequence[int], most: int = 8) -> str:

@@ -1,5 +1,6 @@
 """Chains of waits, and the ranks at their ends."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from pytracer.trace.events import Position, Raised
 from pytracer.trace.vocabulary import DEVICE_MARKS
 
 _MOST_LINES = 5
+_MOST_PATHS = 3
 _MOST_EDGES = 64
 
 
@@ -29,7 +31,10 @@ def chain(job: Job, blocked_calls: Sequence[BlockedCall]) -> list[str]:
 
 
 def edges(job: Job, blocked_calls: Sequence[BlockedCall]) -> list[WaitEdge]:
-    return [WaitEdge(b.waiters, b.awaited, blocked_in(job, b)) for b in blocked_calls[:_MOST_EDGES]]
+    return [
+        WaitEdge(b.waiters, b.awaited, blocked_in(job, b), str(b.waits[0].call.op) * b.is_message)
+        for b in blocked_calls[:_MOST_EDGES]
+    ]
 
 
 def _wait(job: Job, blocked: BlockedCall) -> Iterator[str]:
@@ -52,7 +57,25 @@ def _wait(job: Job, blocked: BlockedCall) -> Iterator[str]:
         call=call,
         outcome=outcome,
     )
-    yield stacks.source(job.ranks[wait.rank].process, job.call_of(wait))
+    paths = _paths_into(job, blocked)
+    if len(paths) < 2:
+        yield stacks.source(job.ranks[wait.rank].process, job.call_of(wait))
+    for place, ranks in list(paths.items())[:_MOST_PATHS] if len(paths) > 1 else ():
+        yield _("  {ranks:4} at {place}", ranks=ranks, place=place)
+
+
+def _paths_into(job: Job, blocked: BlockedCall) -> dict[str, list[int]]:
+    """The waiters by the stack that they came by, the rarest first."""
+    waiters, paths = set(blocked.waiters), defaultdict(list)
+    known: dict[object, str] = {}
+    for wait in (wait for wait in blocked.waits if wait.rank in waiters and wait.call.site):
+        process = job.ranks[wait.rank].process
+        key = wait.call.site, process.code_key
+        if key not in known:
+            known[key] = stacks.origin(process, wait.call)
+        paths[known[key]].append(wait.rank)
+    paths.pop("", None)
+    return dict(sorted(paths.items(), key=lambda path: len(path[1])))
 
 
 def whereabouts(job: Job, state: RankState) -> Iterator[str]:

@@ -35,6 +35,9 @@ class _Row:
     ranks: list[int] = field(default_factory=list)
     _origins: dict[int, str] = field(default_factory=dict)  # by site
 
+    def shows_op_at(self, seq: int) -> bool:
+        return seq in self.calls and self.calls[seq][0].op != Op.UNKNOWN
+
     def origin(self, call: Call) -> str:
         if not call.site or call.site not in self._origins:
             self._origins[call.site] = say.origin(self.member.process, call)
@@ -115,7 +118,7 @@ class Alignment:
         }
 
     def _column(self, rows: list[_Row], seq: int) -> list[dict[str, Any]]:
-        odd = self._odd_ones([row for row in rows if seq in row.calls], seq)
+        odd = self._odd_ones([row for row in rows if row.shows_op_at(seq)], seq)
         return [self._cell(row, seq, any(row is other for other in odd)) for row in rows]
 
     def _odd_ones(self, rows: list[_Row], seq: int) -> list[_Row]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from pytracer.analysis import wording as say
+from pytracer.analysis.finding import Kind
 from pytracer.analysis.model import Diagnosis
 from pytracer.analysis.model.state import GroupState, RankState
 from pytracer.analysis.model.timing.bandwidth import Bandwidth, Rate
@@ -15,15 +16,20 @@ from pytracer.analysis.model.timing.clocks import Clock, estimate_clocks, offset
 from pytracer.common.message import name_ranks
 from pytracer.common.progress_bars import counted
 from pytracer.report.activity import Activity, Status, activity_of, origin_of, stalls_of
+from pytracer.report.anonymous import Aliases
 from pytracer.report.page.alignment import MOST_GROUPS, Alignment, choose_groups
 from pytracer.report.page.fault import fault_row
 from pytracer.report.page.flame import flame_graph
+from pytracer.report.page.history import calls_to_draw, step_plot
 from pytracer.report.page.lanes import Lanes
+from pytracer.report.page.progress import Progress, progress_in
 from pytracer.report.page.rank_data import RankData
+from pytracer.report.page.rank_map import rank_map
 from pytracer.report.page.roles import Roles
 from pytracer.report.page.stacks import StackTable
 from pytracer.report.page.waits import wait_picture
 from pytracer.report.sightings import Sightings
+from pytracer.trace.calls import Calls
 from pytracer.trace.vocabulary import DTYPE_BYTES, Dtype, Op, ReduceOp
 
 # These keep the file small enough to attach to a report.
@@ -38,20 +44,26 @@ class Content:
     data: dict[str, Any]  # for the scripts
     clocks: list[Clock]
     rates: list[Rate]
+    progress: list[Progress]
     ranks_seen: int
 
 
-def gather(diagnosis: Diagnosis) -> Content:
-    gatherer = _Gatherer(diagnosis)
+def gather(diagnosis: Diagnosis, aliases: Aliases) -> Content:
+    gatherer = _Gatherer(diagnosis, aliases)
     for state in counted(gatherer.seen.states.values(), "drawing", "rank"):
         gatherer.add(state)
     return Content(
-        gatherer.to_json(), gatherer.clocks, gatherer.bandwidth.rates(), len(gatherer.seen.states)
+        aliases.data(gatherer.to_json()),
+        [replace(clock, host=aliases.text(clock.host)) for clock in gatherer.clocks],
+        gatherer.bandwidth.rates(),
+        [row._replace(group=aliases.text(row.group)) for row in gatherer.progress()],
+        len(gatherer.seen.states),
     )
 
 
 class _Gatherer:
-    def __init__(self, diagnosis: Diagnosis):
+    def __init__(self, diagnosis: Diagnosis, aliases: Aliases):
+        self._diagnosis, self._aliases = diagnosis, aliases
         self._job, self._report = job, report = diagnosis.job, diagnosis.report
         self.clocks = estimate_clocks(job.trace.ranks, job.samples)
         self.bandwidth = Bandwidth()
@@ -76,7 +88,7 @@ class _Gatherer:
         self._ops: set[int] = set()
 
     def add(self, state: RankState) -> None:
-        process, calls = state.process, state.process.calls()
+        process, calls = state.process, self._calls_of(state)
         joined = process.groups if state.rank in self._job.ranks else {}
         groups = {id_: self._groups[group.key] for id_, group in joined.items()}
         activity = activity_of(state, calls)
@@ -86,6 +98,29 @@ class _Gatherer:
             self.bandwidth.add(calls, groups, self._offsets[state.rank])
         if self._origin_ns is not None:
             self._add_timeline(state, activity, groups, self._origin_ns + self._offsets[state.rank])
+
+    def progress(self) -> list[Progress]:
+        is_healthy = self._report.verdict.kind is Kind.HEALTHY
+        return [] if is_healthy else progress_in(self._job, self._aligned[:MOST_GROUPS])
+
+    def _calls_of(self, state: RankState) -> Calls:
+        most = self._share
+        if self._roles.stands_alone(state.rank) or len(self._ranks) < 2:
+            most += _MOST_FOR_A_SPEAKER
+        member = self._fault_group and self._fault_group.members.get(state.rank)
+        seq = self._report.verdict.seq
+        return calls_to_draw(state, most, (member, seq) if member and seq else None)
+
+    @property
+    def _share(self) -> int:
+        return max(_CALLS_FOR_ALL // len(self.seen.states), _FEWEST_CALLS)
+
+    def _step_plot(self) -> dict[str, Any] | None:
+        """Of a rank that the report names, since its steps are what the reader came for."""
+        if self._origin_ns is None or not self._job.traced:
+            return None
+        state = min(self._job.traced, key=lambda own: not self._roles.of(own.rank))
+        return step_plot(state, self._origin_ns + self._offsets[state.rank])
 
     def _add_timeline(
         self, state: RankState, activity: Activity, groups: dict[int, GroupState], origin_ns: int
@@ -100,16 +135,16 @@ class _Gatherer:
         rows = timed[: max(most, middle + most // 4)][-most:]
         numbers = {id_: self._numbers[group] for id_, group in groups.items()}
         self._ops.update(activity.calls["op"][rows].tolist())
-        data = RankData(state, activity, stalls, origin_ns, numbers, self._stacks)
+        data = RankData(state, activity, stalls, origin_ns, numbers, self._stacks, self._aliases)
         self._ranks[state.rank] = {
             "host": state.process.header.host,
-            "calls": len(activity.calls),
+            "calls": max(len(activity.calls), state.calls),
             "kept": len(rows),
             "packed": data.pack(rows, fault),
         }
 
     def _allowance(self, rank: int, speaks: bool, wanted: int) -> int:
-        share = max(_CALLS_FOR_ALL // len(self.seen.states), _FEWEST_CALLS)
+        share = self._share
         if not speaks or wanted <= share:
             return share
         named = bool(self._roles.of(rank))
@@ -120,6 +155,7 @@ class _Gatherer:
     def to_json(self) -> dict[str, Any]:
         traced = all(state.process.sees.life for state in self.seen.states.values())
         unseen = [rank for rank in self._job.unseen_ranks if rank not in self.seen.states]
+        is_healthy = self._report.verdict.kind is Kind.HEALTHY
         return {
             "kind": self._report.verdict.kind.value,
             # A log does not state its time zone.
@@ -140,7 +176,10 @@ class _Gatherer:
             "alignments": [alignment.to_json() for alignment in self._alignments.values()],
             "groupsLeftOut": len(self._aligned) - len(self._alignments),
             "waits": wait_picture(self.seen, self._report, self._roles),
-            "flame": flame_graph(self.seen.all, self._roles),
+            "flame": None if is_healthy else flame_graph(self.seen.all, self._roles),
+            "steps": self._step_plot(),
+            "rankMap": rank_map(self._diagnosis, self._roles),
+            "mainGroup": self._numbers[self._aligned[0]] if self._aligned else -1,
             "names": {
                 "op": list(map(str, Op)),
                 "dtype": list(map(str, Dtype)),

@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import Any
 
 from pytracer.analysis import wording as say
+from pytracer.analysis.model.processes.stack_location import since_fork
 from pytracer.common.frames import own_frames, package_of
 from pytracer.common.message import N_, _, _n, name_ranks
 from pytracer.report.page.roles import Roles
@@ -27,22 +28,28 @@ class _Node:
 
 
 def flame_graph(sightings: list[Sighting], roles: Roles) -> dict[str, Any] | None:
-    seen = [one for one in sightings if one.snapshots and one.snapshots[-1].stack]
+    seen = [one for one in sightings if one.stall_stack]
     # Once there are ranks, a launcher only waits for them.
     has_ranks = any(one.rank is not None for one in sightings)
     shown = [one for one in seen if one.rank is not None or not (has_ranks and one.is_launcher)]
     if not shown:
         return None
-    stacks: dict[tuple[Frame, ...], list[Sighting]] = {}
+    stacks: dict[tuple[tuple[Frame, ...], bool], list[Sighting]] = {}
     for one in shown:
-        stacks.setdefault(one.snapshots[-1].stack, []).append(one)
+        stacks.setdefault((one.stall_stack, one.works_for is not None), []).append(one)
     root = _Node(shown)
-    for stack, processes in stacks.items():
+    for (stack, is_worker), processes in stacks.items():
         node = root
-        for step in _steps(stack):
+        for step in _steps_of_worker(stack) if is_worker else _steps(stack):
             node = node.children.setdefault(step, _Node())
             node.processes += processes
     return {**_to_json(("", False, ()), root, roles), "launchersLeftOut": len(seen) - len(shown)}
+
+
+def _steps_of_worker(stack: tuple[Frame, ...]) -> list[Step]:
+    loads_data = any(frame.function == "_worker_loop" for frame in stack)
+    kind = _("DataLoader worker") if loads_data else _("worker process")
+    return [(kind, False, ()), *_steps(tuple(since_fork(stack)))]
 
 
 def _steps(stack: tuple[Frame, ...]) -> list[Step]:
@@ -91,7 +98,13 @@ def _to_json(step: Step, node: _Node, roles: Roles) -> dict[str, Any]:
 def _name(processes: list[Sighting]) -> str:
     ranks = [process.rank for process in processes if process.rank is not None]
     others = [process.name for process in processes if process.rank is None]
-    if len(others) > 1:
+    owners = [process.works_for for process in processes if process.works_for is not None]
+    if others and len(owners) == len(others):
+        fields = {"owners": owners}
+        others = [
+            _n("a worker of {owners:4}", "{count:,} workers of {owners:4}", len(owners), **fields)
+        ]
+    elif len(others) > 1:
         many = N_("{count:,} other processes") if ranks else N_("{count:,} processes")
         others = [_(many, count=len(others))]
     return _(" and ").join([name_ranks(ranks, 4), *others] if ranks else others)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 from collections import defaultdict
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 from pytracer.analysis import wording as say
 from pytracer.analysis.model.state import RankState, Wait
 from pytracer.common.message import N_, _
-from pytracer.report.activity import Activity, Stretch
+from pytracer.report.activity import Activity, Stretch, has_crashed
 from pytracer.report.page.roles import ROLES, Roles
 from pytracer.trace.vocabulary import Op
 
@@ -26,12 +27,14 @@ class _Likeness(NamedTuple):
     state: tuple[str, str]
     history: int
     in_full: str
+    peers: int  # so that the stages of a short pipeline are drawn apart
 
 
 class Lanes:
     def __init__(self, roles: Roles):
         self._roles = roles
         self._ranks: dict[_Likeness, list[int]] = defaultdict(list)
+        self._kinds: set[object] = set()
 
     def add(self, state: RankState, activity: Activity, stalls: list[Stretch]) -> bool:
         """Returns whether the rank is the first of its kind, and so may speak for a lane."""
@@ -42,21 +45,24 @@ class Lanes:
         stall = stalls[-1].name if stalls and not stalls[-1].ended_ns else ""
         key = _Likeness(
             self._roles.folding_key(state.rank),
-            str(wait.call.op) if wait else "",
+            str(wait.call.op) if wait and not has_crashed(state) else "",
             (_last_state(state, wait, stall), stall),
             hash((marks.tobytes(), calls["group"].tobytes(), activity.status.tobytes())),
             _last_state(state, wait, stall, in_full=True),
+            hash(frozenset(calls["peer"][np.isin(calls["op"], (Op.SEND, Op.RECV))].tolist())),
         )
         self._ranks[key].append(state.rank)
-        return len(self._ranks[key]) == 1
+        is_new = key[:-1] not in self._kinds
+        self._kinds.add(key[:-1])
+        return is_new
 
     def to_json(self) -> dict[str, Any]:
-        for depth in (5, 4, 3, 2, 1):
+        for depth in (6, 5, 4, 3, 2, 1):
             lanes: dict[object, list[_Likeness]] = defaultdict(list)
             for key in self._ranks:
                 lanes[key[:depth]].append(key)
             folded = sum(keys[0].role[1] is None for keys in lanes.values())
-            if folded <= (_MOST_LANES_BY_WAIT if depth == 5 else _MOST_LANES):
+            if folded <= (_MOST_LANES_BY_WAIT if depth >= 5 else _MOST_LANES):
                 break
         ordered = sorted(lanes.values(), key=lambda keys: ROLES.index(keys[0].role[0]))
         return {"lanes": [self._lane(keys) for keys in ordered], "foldedLoosely": depth < 4}
@@ -91,6 +97,9 @@ def _call(wait: Wait, in_full: bool) -> str:
 
 def _last_state(state: RankState, wait: Wait | None, stall: str, in_full: bool = False) -> str:
     ending = state.process.ending
+    if wait and ending and has_crashed(state) and not wait.failure:
+        name = next((own.name for own in signal.Signals if own == ending.code), ending.code)
+        return _("died of {signal} in {call}", signal=name, call=_call(wait, in_full))
     if wait:
         template = N_("failed in {call}") if wait.failure else N_("waits in {call}")
         return _(template, call=_call(wait, in_full))

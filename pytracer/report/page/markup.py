@@ -9,6 +9,7 @@ from pytracer.analysis.finding import Finding, Kind
 from pytracer.analysis.model.timing.bandwidth import Rate
 from pytracer.analysis.model.timing.clocks import Clock, Offset
 from pytracer.common.message import N_, _, _n, name_ranks, sentences
+from pytracer.report.page.progress import Progress
 from pytracer.report.printable import printable
 from pytracer.report.text import confidence_of, headline
 from pytracer.trace.trace import Trace
@@ -16,6 +17,7 @@ from pytracer.trace.trace import Trace
 _OPEN_EVIDENCE = 6
 _MOST_FINDINGS = 50
 _MOST_ROWS = 16
+_BAR_WIDTH = 8
 _SOURCES = {
     "trace": N_("traces"),
     "snapshot": N_("snapshots"),
@@ -51,6 +53,22 @@ def findings_html(findings: Sequence[Finding]) -> str:
         )
         items.append(_tag("p", more, "note"))
     return f'<div class="findings">{"".join(items)}</div>' if items else ""
+
+
+def progress_html(rows: list[Progress]) -> str:
+    if not rows:
+        return ""
+    most = max(row.queued - row.finished for row in rows) or 1
+
+    def cells(row: Progress) -> tuple[str, ...]:
+        ahead = row.queued - row.finished
+        bar = "\u2588" * -(-_BAR_WIDTH * ahead // most)
+        return row.who, row.group, f"#{row.finished}", f"#{row.queued}", f"{bar} {ahead:,}"
+
+    heads = _("ranks"), _("group"), _("device finished"), _("host queued"), _("pending")
+    note = _("A host runs ahead of its device, so its stack need not show the call that is stuck.")
+    table = _long_table(list(map(cells, rows[:_MOST_FINDINGS])), heads)
+    return _section("progress", _("Device and host"), table, note)
 
 
 def bandwidth_html(rates: list[Rate]) -> str:
@@ -106,20 +124,19 @@ def clocks_html(clocks: list[Clock]) -> str:
     return _section("clocks", _("Clock offsets"), table, note)
 
 
-def sources_html(trace: Trace, ranks_seen: int, version: str) -> str:
+def sources_text(trace: Trace, ranks_seen: int, version: str) -> str:
     origins = sorted({process.header.origin for process in trace.processes})
     seen = f"{ranks_seen:,}"
     if trace.world_size:
         seen = _("{count:,} of {world:,}", count=ranks_seen, world=trace.world_size)
     sources = _(", ").join(_(_SOURCES[origin]) for origin in origins)
     others = ", ".join(trace.others[:20])
-    text = sentences(
+    return sentences(
         _("Ranks on record: {count}. Read from: {sources}.", count=seen, sources=sources),
         trace.name and _("Run: {name}.", name=trace.name),
         others and _("Other runs among the inputs: {names}.", names=others),
         _("Made by pytracer {version}.", version=version),
     )
-    return escape(text)
 
 
 def _body(finding: Finding) -> str:

@@ -13,7 +13,9 @@ import numpy as np
 
 from pytracer.analysis import wording as say
 from pytracer.analysis.model.state import RankState
+from pytracer.common.shortening import shortened
 from pytracer.report.activity import Activity, Stretch, phases_of, spans_of, steps_of
+from pytracer.report.anonymous import Aliases
 from pytracer.report.page.stacks import StackTable
 from pytracer.trace.calls import Calls, Column
 from pytracer.trace.process import Process
@@ -34,6 +36,7 @@ class RankData:
     origin_ns: int
     group_numbers: Mapping[int, int]  # from the ids in its calls to the page's own
     stacks: StackTable
+    aliases: Aliases
 
     def pack(self, rows: Column, fault: int | None) -> str:
         """The calls at `rows`, with the steps and spans around them. `fault` is a row too."""
@@ -55,7 +58,9 @@ class RankData:
             "endingStack": self.stacks.add(ending.stack if ending else ()),
             "until": self._time(self.state.until_ns),
         }
-        packed = zlib.compress(json.dumps(content, separators=(",", ":")).encode(), 4)
+        packed = zlib.compress(
+            json.dumps(self.aliases.data(content), separators=(",", ":")).encode(), 4
+        )
         return base64.b64encode(packed).decode()
 
     def _columns(self, calls: Calls, rows: Column) -> dict[str, Column]:
@@ -123,7 +128,9 @@ def _notes(process: Process, calls: Calls) -> dict[int, list[str]]:
     notes = {}
     for row in np.flatnonzero(noted)[-_MOST_TEXTS:].tolist():
         call = calls.row(row)
-        error = process.error_text(call.call)[:500] or f"error {call.error}" if call.error else ""
+        error = shortened(process.error_text(call.call), 500) or f"error {call.error}"
         splits = f"splits {say.short_list(call.splits, 16)}" if call.splits else ""
-        notes[row] = list(filter(None, [error, splits, process.quote(call.call)]))
+        notes[row] = list(
+            filter(None, [error if call.error else "", splits, process.quote(call.call)])
+        )
     return notes

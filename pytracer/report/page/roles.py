@@ -23,6 +23,9 @@ class Roles:
     def of(self, rank: int) -> str:
         return self._roles.get(rank, "")
 
+    def stands_alone(self, rank: int) -> bool:
+        return self.folding_key(rank)[1] is not None
+
     def folding_key(self, rank: int) -> tuple[str, int | None]:
         """A named rank stands alone. Many with one role fold, but only with each other."""
         role = self.of(rank)

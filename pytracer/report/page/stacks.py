@@ -19,8 +19,7 @@ class StackTable:
 
     def add_sites(self, process: Process, sites: list[int]) -> list[int]:
         # Ranks that run the same code define the same sites, so most are never parsed.
-        definitions = hash(tuple(event.json for event in process.named("site")))
-        known = self._by_sites.setdefault(definitions, {})
+        known = self._by_sites.setdefault(process.code_key, {})
         known.update((site, self.add(process.stack(site))) for site in sites if site not in known)
         return [known[site] for site in sites]
 

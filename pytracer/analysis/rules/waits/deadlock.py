@@ -66,7 +66,9 @@ def _may_not_hold(job: Job, blocked: BlockedCall) -> bool:
 
 
 def _hops(cycle: list[BlockedCall]) -> str:
-    names = [name_ranks(blocked.waiters, 4) for blocked in cycle]
+    # Others may wait in the same calls, but nobody waits for them.
+    links = ({*own.waiters} & {*cycle[n - 1].awaited} for n, own in enumerate(cycle))
+    names = [name_ranks(ranks, 4) for ranks in links]
     if len(names) > _MOST_HOPS_SHOWN:
         names[_MOST_HOPS_SHOWN - 2 : -1] = [
             _("({count} more)", count=len(names) - _MOST_HOPS_SHOWN + 1)

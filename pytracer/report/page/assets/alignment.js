@@ -39,7 +39,7 @@ class AlignmentView {
     find("#alignment .note").textContent = [alignment.note, _("Ranks that did the same share a row."), others].filter(Boolean).join(" ");
     this.chart.axis.tickvals = columns.map((_, column) => first + column);
     const across = Math.max(Math.floor(this.chart.width / CELL_WIDTH), 2);
-    const last = Math.min((divergence ?? alignment.anchor) + 1, first + columns.length - 1);
+    const last = Math.min((divergence ?? alignment.anchor) + (across > 2), first + columns.length - 1);
     const left = Math.max(last - across + 1, first) - 0.52;
     return this.chart.draw(boxes, [left, left + across + 0.04], height, { shapes, annotations, centred: true });
   }

@@ -2,9 +2,8 @@
 
 function showDetails(bar, timelines, others, onClose) {
   const [title, ...lines] = bar.describe();
-  const stack = (bar.call ?? bar).stack;
-  const parts = bar.call ? callDetails(bar.call, timelines, others) : lines.slice(0, 1).map((line) => element("div", "", line));
-  find("#details").replaceChildren(button(_("Close"), onClose), element("h3", "", title), ...parts, stackList(stack));
+  const parts = bar.call ? callDetails(bar.call, timelines, others) : [element("div", "", lines[0]), stackList(bar.stack)];
+  find("#details").replaceChildren(button(_("Close"), onClose), element("h3", "", title), ...parts);
   find("#details").hidden = false;
 }
 
@@ -37,19 +36,38 @@ function callDetails(clicked, timelines, others) {
   const heads = ["rank", _("host"), _("op"), _("data"), _("bytes"), _("options"), _("entered"), _("outcome"), _("from")];
   const row = (tag, texts) => element("tr", "", ...texts.map((text) => element(tag, "", text)));
   return [
-    element("table", "", row("th", heads), ...found.map((part) => row("td", cells(part)))),
+    element("div", "wide", element("table", "", row("th", heads), ...found.map((part) => row("td", cells(part))))),
     others ? element("p", "note", _n("Not compared: {count} other rank. Filter by rank to choose.", "Not compared: {count} other ranks. Filter by rank to choose.", others)) : "",
     lacking.length ? element("p", "note", _("This page has no such call of {ranks}.", { ranks: nameRanks(lacking) })) : "",
     ...clicked.notes.map((note) => element("div", "stack", note)),
-    clicked.stack ? element("p", "note", _("The stack on rank {rank}, outermost first:", clicked)) : "",
+    ...stacksSideBySide(found.length ? found.map(({ call }) => call) : [clicked]),
   ];
 }
 
-function stackList(stackId) {
-  const { all, own } = DATA.stacks[stackId];
-  const item = (id) => {
-    const [file, line, name] = DATA.frames[id];
-    return element("li", own.includes(id) ? "own" : "", `${file}:${line} in ${name}`);
+function stacksSideBySide(calls) {
+  const ids = [...new Set(calls.map((call) => call.stack))].filter(Boolean);
+  if (!ids.length) return [];
+  // Nodes may keep the same code in different folders.
+  const stacks = ids.map((id) => DATA.stacks[id].all.map(place));
+  const deepest = Math.max(...stacks.map((stack) => stack.length));
+  const parting = [...Array(deepest).keys()].find((depth) => stacks.some((stack) => stack[depth] !== stacks[0][depth]));
+  const column = (id) => {
+    const ranks = calls.filter((call) => call.stack === id).map((call) => call.rank);
+    return element("div", "", element("b", "", nameRanks(ranks.sort((a, b) => a - b))), stackList(id, parting));
   };
-  return element("ul", "stack", ...all.map(item));
+  const note = parting === undefined ? _("The stack, outermost frame first:") : _("The stacks part at the marked frame:");
+  return [element("p", "note", note), element("div", "stacks", ...ids.map(column))];
+}
+
+// A stack that is compared starts just above the parting, which would else be out of sight.
+function stackList(stackId, parting) {
+  const { all, own } = DATA.stacks[stackId];
+  const item = (id, depth) => {
+    const [file, line, name] = DATA.frames[id];
+    const className = `${own.includes(id) ? "own" : ""} ${depth === parting ? "parting" : ""}`;
+    return Object.assign(element("li", className, parting === undefined ? `${file}:${line} in ${name}` : place(id)), { title: file });
+  };
+  const shared = parting > 3 ? parting - 2 : 0;
+  const above = shared && element("li", "", _("{count} frames in common", { count: shared }));
+  return element("ul", "stack", above, ...all.map(item).slice(shared));
 }

@@ -4,14 +4,14 @@ const MOST_NESTED = 4;
 const MOST_FRAME_ROWS = 3;
 const LEAST_LATENESS = 0.001;
 
-// `paths` holds the frames to draw for each stack; `peers` are the timelines of ordinary ranks.
+// `paths` holds the frames to draw for each stack; `peers` are the timelines that show who was late.
 function laneRows(timeline, role, { keeps, peers, paths }) {
   const calls = timeline.calls.filter(keeps);
   const blamed = role === "culprit" || role === "suspect";
   const stretch = (style) => (source) => stretchBar(timeline, source, style);
   const phaseBar = (phase) => stretchBar(timeline, phase, phase.to === Infinity ? "waiting" : "step");
   const outline = [...timeline.phases.map(phaseBar), ...timeline.steps.map(stretch("step"))];
-  const late = role === "straggler" ? lateBars(calls, peers) : [];
+  const late = role === "straggler" ? lateBars(timeline.calls, keeps, peers) : [];
   const fate = fateBars(timeline, role === "culprit");
   // A stall inside a call has that call's frames.
   const isInCall = (bar) => timeline.calls.some((call) => call.from <= bar.from && call.to > bar.from && isTroubled(call));
@@ -81,12 +81,12 @@ function deviceBar(call) {
 }
 
 // The time that an ordinary rank spent waiting for a straggler to enter the same call.
-function lateBars(calls, peers) {
+function lateBars(calls, keeps, peers) {
   const others = new Map(peers.flatMap((peer) => peer.calls).map((call) => [identity(call), call]));
   return calls.flatMap((call, index) => {
     const other = others.get(identity(call));
     const from = Math.max(other?.from ?? Infinity, calls[index - 1]?.to ?? 0);
-    if (call.from - from < LEAST_LATENESS || other.to < call.from) return [];
+    if (!keeps(call) || call.from - from < LEAST_LATENESS || other.to < call.from) return [];
     const text = () => _("late by {time}", { time: duration(call.from - from) });
     const describe = () => [text(), _("rank {rank} was already in {call}", { rank: other.rank, call: callTitle(call) }), ownPlaces(call.stack)];
     return [{ from, to: call.from, style: "fault", stack: call.stack, text, briefer: () => [_("late")], describe }];

@@ -9,8 +9,7 @@ function loadRank(rank) {
 
 async function unpackRank(rank) {
   const bytes = Uint8Array.from(atob(DATA.ranks[rank].packed), (letter) => letter.charCodeAt(0));
-  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
-  const packed = await new Response(stream).json();
+  const packed = await inflated(bytes).json();
   const seconds = (micros) => (micros === null ? Infinity : micros / 1e6);
   const stretches = (rows) =>
     rows.map(([name, from, to, stack]) => ({ name, from: seconds(from), to: seconds(to), stack }));

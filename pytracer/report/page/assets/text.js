@@ -37,7 +37,8 @@ function fitted(text, pixels) {
   const width = ruler.measureText(text).width;
   if (width <= pixels) return text;
   const kept = Math.floor((text.length * (pixels - 14)) / width);
-  return kept < 3 ? "" : `${text.slice(0, kept)}…`;
+  const space = text.lastIndexOf(" ", kept);
+  return kept < 3 ? "" : `${text.slice(0, space > kept / 2 ? space + 1 : kept)}…`;
 }
 
 // The longest wording that fits whole. Where there is a choice, a stump says too little.
@@ -62,7 +63,10 @@ const count = (number) => number.toLocaleString("en-US");
 function duration(seconds) {
   if (seconds < 1e-3) return `${Math.round(seconds * 1e6)} µs`;
   if (seconds < 1) return `${(seconds * 1e3).toFixed(1)} ms`;
-  return seconds < 120 ? `${seconds.toFixed(1)} s` : `${(seconds / 60).toFixed(1)} min`;
+  if (seconds < 120) return `${seconds.toFixed(3)} s`;
+  const tenths = Math.round(seconds * 10);
+  const hours = tenths >= 36000 ? `${Math.floor(tenths / 36000)} h ` : "";
+  return `${hours}${Math.floor(tenths / 600) % 60} min ${((tenths % 600) / 10).toFixed(1)} s`;
 }
 
 function place(frameId) {
@@ -84,10 +88,12 @@ function nameRanks(ranks) {
   return runs.length > 3 ? _("{count} ranks: {listed}, …", fields) : _n("rank {listed}", "ranks {listed}", ranks.length, fields);
 }
 
-// "0-3, 8" as a test for ranks, or null if it is something else.
+// "0-3, 8" as a test for ranks, which is null for all of them; or what is wrong with it.
 function parseRanks(text) {
-  const runs = text.replace(/\s*-\s*/g, "-").split(/[\s,]+/).filter(Boolean);
+  const runs = text.replace(/\s*[-–~]\s*/g, "-").split(/[\s,，;]+/).filter(Boolean);
   const matches = runs.map((run) => /^(\d+)(?:-(\d+))?$/.exec(run));
-  if (matches.includes(null)) return null;
-  return (rank) => matches.some(([, first, last]) => rank >= +first && rank <= +(last ?? first));
+  if (matches.includes(null)) return { problem: _("Type ranks as numbers and ranges, as in 0-3, 8.") };
+  const [range, first, last] = matches.find(([, first, last]) => +first > +last) ?? [];
+  if (range) return { problem: _("The range {range} is reversed: write {right}.", { range, right: `${last}-${first}` }) };
+  return { keeps: runs.length ? (rank) => matches.some(([, first, last]) => rank >= +first && rank <= +(last ?? first)) : null };
 }

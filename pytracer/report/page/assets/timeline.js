@@ -22,7 +22,7 @@ const LEGEND = {
 class Timeline {
   constructor() {
     this.chart = new Chart(find("#timeline .plot"), {
-      axis: { ticksuffix: " s", nticks: 12 },
+      axis: { ticksuffix: " s" },
       onClick: (box, { clientY }) =>
         box.merged > 1 ? this.zoom(0.2, this.pointer) : this.select(box.bar).then(() => uncover(clientY)),
       onPan: (range) => this.show(range),
@@ -39,7 +39,7 @@ class Timeline {
     this.whole = padded(0, Math.max(...timelines.map((own) => Math.max(own.until, lastActivity(own)))), 0.01, 0.08);
     this.home = openingRange(this.lanes) ?? this.whole;
     this.connect();
-    await this.show(this.home);
+    await restoreLink(this);
   }
 
   connect() {
@@ -50,13 +50,10 @@ class Timeline {
     find("#zoom-out").onclick = () => this.zoom(2);
     DATA.groups.forEach((name, index) => find("#group-filter").add(new Option(name, index)));
     DATA.usedOps.forEach((op) => find("#op-filter").add(new Option(DATA.names.op[op], op)));
-    find("#group-filter").onchange = ({ target }) => this.filter({ group: target.value });
-    find("#op-filter").onchange = ({ target }) => this.filter({ op: target.value });
-    find("#rank-filter").oninput = ({ target }) => {
-      const ranks = parseRanks(target.value);
-      target.setAttribute("aria-invalid", ranks === null);
-      if (ranks) this.filter({ ranks: /\d/.test(target.value) ? ranks : null });
-    };
+    for (const selector of Object.values(LINKED)) find(selector).oninput = () => this.filter();
+    find("#go-to").onchange = async ({ target }) => (find("#timeline .problem").textContent = await goTo(this, target.value));
+    addEventListener("hashchange", () => restoreLink(this));
+    connectKeys(this);
     const { plot } = this.chart;
     const share = (event) => (event.clientX - plot.getBoundingClientRect().left) / this.chart.width;
     plot.addEventListener("mousemove", (event) => (this.pointer = share(event)));
@@ -80,19 +77,36 @@ class Timeline {
     return this.draw();
   }
 
-  async filter(change) {
-    Object.assign(this.filters, change);
+  async filter() {
+    const { keeps, problem } = parseRanks(find("#rank-filter").value);
+    find("#rank-filter").setAttribute("aria-invalid", Boolean(problem));
+    const [group, op] = [find("#group-filter").value, find("#op-filter").value];
+    this.filters = { ranks: problem ? this.filters.ranks : keeps, group, op };
     await this.arrange();
-    await this.draw();
+    const none = _("No rank matches. This page has {ranks}.", { ranks: nameRanks(Object.keys(DATA.ranks).map(Number)) });
+    find("#timeline .problem").textContent = problem ?? (this.lanes.length ? "" : none);
+    await (this.selected ? this.select(this.selected) : this.draw());
+  }
+
+  callBars() {
+    return this.lanes.flatMap((lane) => lane.rows.flat()).filter((bar) => bar.call && bar.style !== "device");
+  }
+
+  showCall(bar) {
+    const { calls } = this.lanes.find((lane) => lane.ranks[0] === bar.call.rank).timeline;
+    const index = calls.indexOf(bar.call);
+    const to = (calls[index + 3] ?? calls.at(-1)).from;
+    this.range = padded(calls[Math.max(index - 3, 0)].from, Math.max(to, bar.to < Infinity ? bar.to : 0), 0.05, 0.4);
+    return this.select(bar);
   }
 
   unfold(lane, shown) {
     this.unfolded.set(lane, shown);
-    return this.filter({});
+    return this.filter();
   }
 
   async select(bar) {
-    const partners = new Set(bar?.call ? partnersIn(bar.call) : []);
+    const partners = new Set((bar?.call ? partnersIn(bar.call) : []).filter(this.filters.ranks ?? (() => true)));
     const drawn = this.lanes.map((lane) => lane.ranks[0]).filter((rank) => partners.has(rank));
     const ranks = [...new Set([...drawn, ...partners])].slice(0, Math.max(MOST_COMPARED, drawn.length));
     const compared = await Promise.all(ranks.map(loadRank));
@@ -110,9 +124,9 @@ class Timeline {
     const ranksOf = (lane) => lane.ranks.filter((rank) => members?.has(rank) ?? true);
     const wanted = this.filters.ranks ? this.filteredLanes(ranksOf) : DATA.lanes.flatMap((lane) => this.lanesOf(lane, ranksOf(lane)));
     const timelines = await Promise.all(wanted.map((lane) => loadRank(lane.ranks[0])));
-    const partners = await Promise.all(timelines.filter((_, index) => wanted[index].role === "straggler").flatMap(messagePeers).map(loadRank));
+    const stragglers = timelines.filter((_, index) => wanted[index].role === "straggler");
+    const peers = await Promise.all([...new Set(stragglers.flatMap(punctualPeers))].map(loadRank));
     if (turn !== this.arrangements) return;
-    const peers = [...timelines.filter((_, index) => !wanted[index].role), ...partners];
     const paths = shownFrames(timelines);
     this.hidesFrames = [...paths].some(([id, path]) => path.length < DATA.stacks[id].own.length);
     this.lanes = wanted.map((lane, index) => {
@@ -123,7 +137,7 @@ class Timeline {
 
   filteredLanes(ranksOf) {
     const apart = (lane) => ranksOf(lane).filter(this.filters.ranks).map((rank) => ({ ...lane, ranks: [rank] }));
-    const lanes = DATA.lanes.flatMap(apart).sort((a, b) => a.ranks[0] - b.ranks[0]);
+    const lanes = DATA.lanes.flatMap(apart).sort((a, b) => !a.role - !b.role || a.ranks[0] - b.ranks[0]);
     this.matching = lanes.length;
     return lanes.slice(0, MOST_FILTERED);
   }
@@ -164,6 +178,10 @@ class Timeline {
       labels.push(this.label(lane, top, height));
       top += height;
     }
+    const arrows = messageArrows(boxes, this.range);
+    if (arrows.length) shapes.push(arrowsShape(arrows, this.chart.width / (this.range[1] - this.range[0])));
+    if (this.range !== this.home || location.hash || this.selected || Object.values(this.filters).some(Boolean)) saveLink(this);
+    this.chart.axis.nticks = Math.ceil(this.chart.width / 95);
     find("#timeline .labels").replaceChildren(...labels);
     find("#timeline > .note").textContent = this.omissions(boxes);
     showLegend(new Set(boxes.map((box) => box.style)));
@@ -209,9 +227,13 @@ class Timeline {
   }
 }
 
-function messagePeers({ calls }) {
-  const peers = new Set(calls.filter((call) => call.isMessage && call.peer in DATA.ranks).map((call) => call.peer));
-  return [...peers].slice(0, MOST_COMPARED);
+// For each group and each channel of a straggler, a rank that it kept waiting there.
+function punctualPeers({ calls }) {
+  const named = new Set(DATA.lanes.filter((lane) => lane.role).flatMap((lane) => lane.ranks));
+  const groups = [...new Set(calls.filter((call) => !call.isMessage).map((call) => call.group))];
+  const members = groups.map((group) => DATA.members[group]?.find((rank) => !named.has(rank)));
+  const peers = new Set([...members, ...calls.filter((call) => call.isMessage).map((call) => call.peer)]);
+  return [...peers].filter((rank) => rank in DATA.ranks).slice(0, MOST_COMPARED);
 }
 
 function partnersIn(call) {

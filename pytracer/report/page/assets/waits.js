@@ -1,6 +1,7 @@
 // The chain or cycle of waits. An arrow points at the ranks that are waited for.
 
 const WAIT_BOX = { width: 290, height: 58, gapX: 64, gapY: 18 };
+const LEAST_WAIT_WIDTH = 170;
 
 class WaitsView {
   constructor() {
@@ -12,9 +13,11 @@ class WaitsView {
   }
 
   draw() {
-    const { boxes, arrows, leftOut } = DATA.waits;
-    const depths = depthsOf(boxes.length, arrows);
-    const { centres, width } = depths ? inColumns(depths, this.chart.width) : inRing(boxes.length, arrows, this.chart.width);
+    const { boxes, leftOut } = DATA.waits;
+    const depths = depthsOf(boxes.length, DATA.waits.arrows);
+    const arrows = depths ? withoutShortcuts(DATA.waits.arrows) : DATA.waits.arrows;
+    const layout = depths ? inColumns(depths, this.chart.width) : inRing(boxes.length, arrows, this.chart.width);
+    const { centres, width } = layout.width < LEAST_WAIT_WIDTH ? turned(layout, this.chart.width) : layout;
     const drawn = boxes.map(({ who, text, role }, index) => ({
       from: centres[index].x - width / 2,
       to: centres[index].x + width / 2,
@@ -46,6 +49,17 @@ function depthsOf(boxCount, arrows) {
     for (const [source, target] of behind) depths[source] = Math.max(depths[source], depths[target] + 1);
   }
   return null;
+}
+
+// An arrow says nothing new where a longer chain leads to the same box.
+function withoutShortcuts(arrows) {
+  const onward = (box) => arrows.filter(([source]) => source === box).map(([, target]) => target);
+  const beyond = (box) => {
+    const reached = new Set(onward(box).flatMap(onward));
+    for (const next of reached) onward(next).forEach((further) => reached.add(further));
+    return reached;
+  };
+  return arrows.filter(([source, target]) => !beyond(source).has(target));
 }
 
 function boxWidth(columns, room) {
@@ -85,6 +99,15 @@ function inRing(boxCount, arrows, room) {
     centres[index] = centreAt(column, row, width, 44);
   });
   return { centres, width };
+}
+
+// On a narrow screen, columns become rows.
+function turned({ centres }, room) {
+  const [xs, ys] = ["x", "y"].map((axis) => [...new Set(centres.map((centre) => centre[axis]))].sort((a, b) => a - b));
+  const across = Math.max(...xs.map((x) => centres.filter((centre) => centre.x === x).length));
+  const width = Math.min(WAIT_BOX.width, room / across - (across > 1 ? 26 : 0));
+  const left = (y) => (ys.length > 1 ? ((y - ys[0]) / (ys.at(-1) - ys[0])) * (room - width) : 0);
+  return { width, centres: centres.map(({ x, y }) => ({ x: width / 2 + left(y), y: centreAt(0, xs.indexOf(x), width, 34).y })) };
 }
 
 // From the edge of one box to the edge of the other, moved aside if another runs the other way.
