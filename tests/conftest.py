@@ -57,3 +57,9 @@ def run_ranks(launcher, hook, tmp_path):
 @pytest.fixture(scope="session")
 def recorded_jobs(tmp_path_factory):
     return unpack(RECORDED / "jobs.tar.xz", tmp_path_factory.mktemp("recorded"))
+
+
+@pytest.fixture
+def short_files(monkeypatch):
+    monkeypatch.setattr("pytracer.collector.trim._WINDOW_BYTES", 40_000)
+    monkeypatch.setattr("pytracer.collector.trim._GROWTH_BYTES", 60_000)

@@ -18,19 +18,13 @@ from pytracer.trace.read import read_file
 from pytracer.trace.trace import Trace
 from pytracer.trace.vocabulary import Op
 from pytracer.trace.write import encode_batch, encode_prelude
-from support.long_job import collect, in_batches, write_long_job
+from support.long_job import collect, in_batches, write_job_that_was_slow_at_first, write_long_job
 from support.processes import PYTRACER, run
 from support.recorded import TRACED_JOBS
 from support.synthetic import Rank
 
 PLAIN_FAULTS = ["none", "size", "skip", "extra", "harmless then size", "lost then size", "stall"]
 FAULTS = [*PLAIN_FAULTS, "message", "split"]
-
-
-@pytest.fixture
-def short_files(monkeypatch):
-    monkeypatch.setattr(trim, "_WINDOW_BYTES", 40_000)
-    monkeypatch.setattr(trim, "_GROWTH_BYTES", 60_000)
 
 
 def random_job(chance, fault, steps, plain=False):
@@ -184,19 +178,6 @@ def test_a_file_that_is_trimmed_between_two_reads_is_read_as_it_then_is(tmp_path
 
     assert process.calls()["seq"].tolist() == list(range(1, 1501))
     assert sum(len(pa.ipc.open_stream(p).read_all()) for p in tmp_path.iterdir()) >= 1500
-
-
-def write_job_that_was_slow_at_first(directory):
-    for index in range(4):
-        rank = Rank(index, 4, run="long")
-        for step in range(3000):
-            late = 20_000_000 * (step < 2000)
-            rank.now += late * (index == 2)
-            call = rank.block()
-            rank.now += late * (index != 2)
-            rank.finish(call)
-        rank.exit()
-        collect(directory, rank.process(), 100)
 
 
 def test_stragglers_and_exports_cover_all_history(tmp_path, short_files):

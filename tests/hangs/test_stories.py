@@ -5,6 +5,7 @@ import pytest
 import pytracer
 from support.hangs import flat
 from support.processes import PYTRACER, run
+from support.synthetic import world, write
 
 
 @pytest.fixture
@@ -54,9 +55,13 @@ def test_forked_workers(play):
     assert "All 4 ranks and workers" in text and "Unset OMP_PROC_BIND" in text
 
 
-def test_scheduler(play):
+def test_scheduler_in_the_folder_of_an_earlier_demo(play, tmp_path):
+    (tmp_path / ".pytracer-demo").touch()
+    write(tmp_path / "traces", world(4))
+
     verdict, _ = play("scheduler")
 
+    assert not list(tmp_path.glob("traces/rank*"))
     assert (verdict.kind, verdict.culprits) == ("never_launched", ())
     assert "waits at submit.py:10 in submit_task on 127.0.0.1:" in verdict.summary
 

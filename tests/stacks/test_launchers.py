@@ -6,7 +6,7 @@ import pytest
 
 import pytracer
 from support import frameworks
-from support.environments import CACHE, need_program
+from support.environments import need_program
 from support.processes import PYTRACER, run
 from support.stacks import (
     STACK_JOBS,
@@ -59,18 +59,6 @@ def test_mpirun(untraced, tmp_path):
     assert results([*mpirun, *traced([sys.executable, DDP], tmp_path / "good")]) == untraced
     assert_healthy(tmp_path / "good")
     assert_stall_is_named([*mpirun, *exports, sys.executable, DDP], tmp_path / "bad")
-
-
-@pytest.fixture
-def offline_ray(tmp_path):
-    # Without this file, Ray asks the cloud metadata services where it runs, statistics or not.
-    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
-    return {
-        "HOME": tmp_path,
-        "XDG_CACHE_HOME": CACHE.parent,
-        "RAY_USAGE_STATS_ENABLED": 0,
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": 0,  # on any system, this keeps Ray to localhost
-    }
 
 
 def test_ray_actors(untraced, offline_ray, tmp_path):

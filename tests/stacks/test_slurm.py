@@ -3,6 +3,7 @@ import sys
 import pytest
 
 import pytracer
+from support.processes import PYTRACER, run
 from support.slurm import slurm_cluster
 from support.stacks import (
     PATIENCE,
@@ -48,3 +49,14 @@ def test_a_stall_is_named_live_and_after_scancel(cluster, tmp_path):
         job.wait(PATIENCE)
 
     assert_names_the_stall(pytracer.analyze(tmp_path), 1)
+
+
+def test_doctor_finds_its_peers_from_slurm(cluster):
+    env = {name: value for name, value in cluster.env.items() if name != "MASTER_ADDR"}
+    doctor = [*PYTRACER, "doctor", "--cluster"]
+    hosts = 'echo "192.0.2.1 node0" >/dev/shm/hosts && mount --bind /dev/shm/hosts /etc/hosts'
+
+    done = run([*cluster.login, *SRUN, "sh", "-c", f'{hosts} && exec "$@"', "sh", *doctor], env)
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "an all_reduce over 2 ranks works" in done.stdout

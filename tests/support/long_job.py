@@ -13,7 +13,7 @@ from pytracer.trace.process import Event, Header
 from pytracer.trace.volumes import volume_name
 from pytracer.trace.write import encode_batch, encode_prelude
 from support.large_job import RANKS_PER_HOST, call_rows, jittered, site_events
-from support.synthetic import EPOCH
+from support.synthetic import EPOCH, Rank
 
 CALLS_A_SECOND = 50
 _ROWS_PER_BATCH = CALLS_A_SECOND // 2
@@ -76,3 +76,16 @@ def in_batches(calls, rows_per_batch):
         yield calls.between(first, first + rows_per_batch)
         if len(following := calls.between(first + rows_per_batch, first + rows_per_batch + 1)):
             yield Calls.of([replace(following.row(0), done_ns=0, wait_ended_ns=0)])
+
+
+def write_job_that_was_slow_at_first(directory):
+    for index in range(4):
+        rank = Rank(index, 4, run="long")
+        for step in range(3000):
+            late = 20_000_000 * (step < 2000)
+            rank.now += late * (index == 2)
+            call = rank.block()
+            rank.now += late * (index != 2)
+            rank.finish(call)
+        rank.exit()
+        collect(directory, rank.process(), 100)

@@ -1,4 +1,4 @@
-"""A real Slurm cluster of two private nodes."""
+"""A real Slurm cluster of private nodes."""
 
 import contextlib
 import os
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from support.environments import need_program
-from support.networks import linked_nodes
+from support.networks import switched_nodes
 from support.processes import run, started, wait_until
 
 _CONFIGURATION = """
@@ -25,7 +25,7 @@ TaskPlugin=task/none
 MpiDefault=none
 MessageTimeout=100
 SlurmdParameters=config_overrides
-NodeName=node[0-1] NodeAddr=192.0.2.[1-2] CPUs=1
+NodeName=node[0-{last}] NodeAddr=192.0.2.[1-{count}] CPUs=1
 PartitionName=all Nodes=ALL Default=YES
 """
 
@@ -40,12 +40,13 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def slurm_cluster():
+def slurm_cluster(count=2):
     need_program("slurmctld", "slurmctld", "slurmd", "slurm-client", "munge")
     with contextlib.ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        nodes = stack.enter_context(linked_nodes())
-        (directory / "slurm.conf").write_text(_CONFIGURATION.format(directory=directory))
+        nodes = stack.enter_context(switched_nodes(count))
+        configuration = _CONFIGURATION.format(directory=directory, count=count, last=count - 1)
+        (directory / "slurm.conf").write_text(configuration)
         # The nodes have no cgroups. This plugin, unlike the default, needs none until it is used.
         (directory / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
         env = {
@@ -59,7 +60,7 @@ def slurm_cluster():
         for node in nodes:
             stack.enter_context(started([*node.boot, "slurmd", "-D"], env))
         cluster = Cluster(nodes[0].boot, env)
-        wait_until(lambda: cluster.ask("sinfo", "-h", "-o%D %T") == "2 idle\n", "the nodes")
+        wait_until(lambda: cluster.ask("sinfo", "-h", "-o%D %T") == f"{count} idle\n", "the nodes")
         yield cluster
 
 

@@ -21,7 +21,7 @@ _LAUNCH = 'for r in 0 1 2 3 4 5; do RANK=$r LOCAL_RANK=$r WORLD_SIZE=6 "$@" & do
 
 
 def play(stage: Stage) -> None:
-    _install_stand_ins(stage)
+    install_stand_ins(stage)
     environment = {
         "NPU_VISIBLE_DEVICES": "0,1,2,3,5,7",
         "LD_LIBRARY_PATH": f"{stage.directory}:{os.environ.get('LD_LIBRARY_PATH', '')}".rstrip(":"),
@@ -32,7 +32,7 @@ def play(stage: Stage) -> None:
     stage.run(Node(["sh", launch.name, sys.executable, stage.copy("ascend.py")], environment))
 
 
-def _install_stand_ins(stage: Stage) -> None:
+def install_stand_ins(stage: Stage) -> None:
     source = stage.copy("stand_in_hccl.cpp")
     for library, part in (("libhccl.so", "-DHCCL"), ("libascendcl.so", "-DACL")):
         options = ["-shared", "-fPIC", part, f"-Wl,-soname,{library}", "-o", library, source]
