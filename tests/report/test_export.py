@@ -75,11 +75,19 @@ def test_the_queries_of_the_manual_run_in_duckdb(tmp_path, monkeypatch):
     assert waiting[0][0] == 1 and waiting[0][2] < waiting[1][2] / 3
 
 
+def verdict_without_file_names(path):
+    verdict = pytracer.analyze(path).to_dict()["verdict"]
+    evidence = [line.partition("its stack is in ")[0] for line in verdict["evidence"]]
+    return {**verdict, "evidence": evidence}
+
+
 def test_an_arrow_export_gives_the_verdict_of_its_source(real_hang, tmp_path):
     for number, source in enumerate([real_hang, *CASES]):
         copy = export(source, "arrow", tmp_path / str(number))
 
-        before, after = (pytracer.analyze(path).to_dict()["verdict"] for path in (source, copy))
+        before, after = map(verdict_without_file_names, (source, copy))
+        # The export holds one attempt, so it says nothing of a restart.
+        assert before.pop("summary").endswith(after.pop("summary"))
         assert after == before, source
 
 

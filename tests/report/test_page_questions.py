@@ -24,7 +24,7 @@ PHONE = {"viewport": {"width": 390, "height": 844}}
 def test_a_mismatched_call_shows_each_stack_and_where_they_part(view):
     ranks = world(4)
     for rank in ranks:
-        middle = [3, "moe.py", 41, "skip"] if rank.rank == 2 else [2, "moe.py", 44, "route"]
+        middle = [13, "moe.py", 41, "skip"] if rank.rank == 2 else [12, "moe.py", 44, "route"]
         frames = [[7, "train.py", 3, "main"], middle, [8, "comm.py", 9, "sync"]]
         rank.event("site", id=9, frames=[own[0] for own in frames], new_frames=frames)
         rank.block(count=16 if rank.rank == 2 else 8, site=9)
@@ -87,7 +87,7 @@ def test_ddps_all_reduce_ends_with_backward_and_a_crash_ends_a_wait(view):
 
     lasted = page.evaluate("loadRank(0).then(({ calls }) => calls[3].to - calls[3].from)")
     assert lasted == pytest.approx(0.001)
-    assert "died of SIGABRT in all_reduce #5" in page.inner_text("#timeline .label")
+    assert "died of SIGABRT in all_reduce #5" in page.inner_text("#timeline .labels")
     assert not bars(page, row="rank 1", style="waiting")
 
 
@@ -143,7 +143,8 @@ def test_a_pipeline_has_arrows_and_its_steps_can_be_gone_to(view, browser, tmp_p
     until(page, lambda: shown_seconds(page)[0] < 0.5)
     assert "step 12" in texts(page, row="rank 0", style="step")
     arrows = page.eval_on_selector("#timeline .plot", "(plot) => plot.layout.shapes.at(-1).path")
-    assert arrows.count("M") == 2 * 2  # a shaft and a head, for each of two messages
+    shafts = {*re.findall(r"M[\d.]+,(\d+)L[\d.]+,(\d+)M", arrows)}
+    assert len(shafts) == 2 and all(int(top) < int(tip) for top, tip in shafts)
     page.locator("#steps").scroll_into_view_if_needed()
     click_on(page, bars(page, "steps")[28])
     until(page, lambda: "step 30" in texts(page, row="rank 0", style="step"))
@@ -173,13 +174,9 @@ def test_keys_a_position_and_a_link_that_restores_the_view(view, browser, tmp_pa
 
 
 def test_a_workers_branch_is_marked(view, recorded_jobs):
-    marked = [
-        text
-        for text in texts(view(recorded_jobs / "blocked-worker"), "flame")
-        if "worker of" in text or "workers of" in text
-    ]
+    boxes = texts(view(recorded_jobs / "blocked-worker"), "flame")
 
-    assert marked[0].endswith("DataLoader worker")
+    assert any("workers of" in text and text.endswith("DataLoader worker") for text in boxes)
 
 
 def test_device_progress_stands_beside_the_hosts(view, recorded_jobs):

@@ -52,11 +52,12 @@ def test_a_stall_is_named_live_and_after_scancel(cluster, tmp_path):
 
 
 def test_doctor_finds_its_peers_from_slurm(cluster):
-    env = {name: value for name, value in cluster.env.items() if name != "MASTER_ADDR"}
-    doctor = [*PYTRACER, "doctor", "--cluster"]
+    doctor = ["env", "-u", "MASTER_ADDR", *PYTRACER, "doctor", "--cluster"]
     hosts = 'echo "192.0.2.1 node0" >/dev/shm/hosts && mount --bind /dev/shm/hosts /etc/hosts'
 
-    done = run([*cluster.login, *SRUN, "sh", "-c", f'{hosts} && exec "$@"', "sh", *doctor], env)
+    done = run(
+        [*cluster.login, *SRUN, "sh", "-c", f'{hosts} && exec "$@"', "sh", *doctor], cluster.env
+    )
 
     assert done.returncode == 0, done.stdout + done.stderr
     assert "an all_reduce over 2 ranks works" in done.stdout

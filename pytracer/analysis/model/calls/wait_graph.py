@@ -205,9 +205,10 @@ class WaitGraph:
     def _explain(self, blocked: BlockedCall) -> BlockedCall:
         group, wait = blocked.group, blocked.waits[0]
         waits = {wait.rank: wait for wait in blocked.waits}
-        peers: list[int | None] = [rank for rank in group.ranks if rank not in waits]
         if blocked.is_message and wait.call.peer != NO_PEER:
             peers = [group.rank_at(wait.call.peer)]
+        else:
+            peers = [rank for rank in group.ranks if rank not in waits]
         blocked.any_source = blocked.is_message and len(peers) > 1
         for rank in (rank for rank in peers if rank is not None):
             member = group.members.get(rank)

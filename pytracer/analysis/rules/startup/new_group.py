@@ -74,8 +74,9 @@ def _inside_new_group(job: Job) -> Iterator[_Stuck]:
 def _alone_in_new_group(job: Job) -> Iterator[_Stuck]:
     """NCCL and HCCL connect a group only in its first collective."""
     for blocked in job.wait_graph.stalled:
-        name, strangers = blocked.group.group.name, set(blocked.unknown) & job.ranks.keys()
-        if blocked.is_long and name.isdecimal() and strangers - set(blocked.group.members):
+        name, members = blocked.group.group.name, blocked.group.members
+        has_strangers = any(rank in job.ranks and rank not in members for rank in blocked.unknown)
+        if blocked.is_long and name.isdecimal() and has_strangers:
             for call in _counted(_creations(job.ranks[blocked.waiters[0]])):
                 if call.ordinal == int(name):
                     yield _Stuck(call, blocked.waiters, max(w.waited_ns for w in blocked.waits))
