@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 
 from support.contest import (
+    EMPTY_KERNEL,
     FLIGHT_RECORDER,
     PYTHON_HOOK,
     PYTRACER,
@@ -41,14 +42,14 @@ def prepare():
 
 
 def main():
-    variants = [UNTRACED, FLIGHT_RECORDER, PYTRACER, PYTHON_HOOK]
+    variants = [UNTRACED, FLIGHT_RECORDER, PYTRACER, PYTHON_HOOK, EMPTY_KERNEL]
     costs = take_turns(variants, prepare, 1, ROUNDS, TURNS)
     base = costs.pop(UNTRACED)
     print(f"CPU per all_reduce, {FRAMES} frames, {ROUNDS} rounds of {TURNS} turns of {CALLS} calls")
     show(UNTRACED, typical_with_error(base)[0], "us")
     added = {variant: typical_with_error(cost - base) for variant, cost in costs.items()}
     for variant, (cost, error) in added.items():
-        target = added[FLIGHT_RECORDER][0] / 3 if variant == PYTRACER else None
+        target = {PYTRACER: added[FLIGHT_RECORDER][0] / 5, PYTHON_HOOK: 20}.get(variant)
         show(f"added by {variant}", cost, "us", at_most=target, note=f"+-{error:.2f}")
 
 

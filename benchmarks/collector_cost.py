@@ -37,7 +37,7 @@ def main():
             assert run.wait(120) == 0
         assert pytracer.load(traces).collectives.num_rows == RANKS * 1000 * seconds
     print(f"Collector, {RANKS} ranks at 1,000 collectives a second each, over {MEASURED} s")
-    show("share of one core", share, "%", at_most=5)
+    show("share of one core", share, "%", at_most=2)
     show("resident memory, with the rings", megabytes, "MB")
 
 

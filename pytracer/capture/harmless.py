@@ -22,10 +22,14 @@ def harmless(function: Callable[P, R]) -> Callable[P, R | None]:
         try:
             return function(*args, **kwargs)
         except Exception as error:
-            native.warn(f"the trace will be incomplete: {function.__name__} failed: {error!r}")
+            warn_of(function.__name__, error)
             return None
 
     return guarded
+
+
+def warn_of(step: str, error: Exception) -> None:
+    native.warn(f"the trace will be incomplete: {step} failed: {error!r}")
 
 
 def wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:

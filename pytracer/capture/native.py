@@ -43,6 +43,9 @@ def new_call(layer: int, op: int, group: int = NO_GROUP) -> NativeCall:
 _PROTOTYPES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "pytracer_begin": (c_uint64, ctypes.POINTER(NativeCall)),
     "pytracer_mark": (None, c_uint64, c_uint8, c_int64),
+    "pytracer_enter_op": (c_uint64, ctypes.POINTER(NativeCall)),
+    "pytracer_leave_op": (None,),
+    "pytracer_watch_wait": (None, c_uint64),
     "pytracer_fail": (None, c_uint64, c_int32, c_char_p),
     "pytracer_reject": (None, c_uint64, ctypes.POINTER(NativeCall)),
     "pytracer_resolve_source": (None, c_uint64, c_int32, c_int32, c_int32),
@@ -50,7 +53,6 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "pytracer_landmark": (None, c_uint8),
     "pytracer_new_group": (c_int32,),
     "pytracer_event": (None, c_char_p, c_char_p),
-    "pytracer_enclosing_call": (ctypes.POINTER(c_uint64),),
     "pytracer_set_label": (c_int32, c_int32),
     "pytracer_warn": (None, c_char_p),
     "pytracer_notice": (None, c_char_p),

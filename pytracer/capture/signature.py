@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from pytracer.capture.native import NativeCall
-from pytracer.trace.vocabulary import Dtype, Flag, Op, ReduceOp
+from pytracer.capture.native import NativeCall, new_call
+from pytracer.trace.vocabulary import Dtype, Flag, Layer, Op, ReduceOp
 
 _BY_FRAGMENT = {
     "allreduce": Op.ALL_REDUCE,
@@ -23,13 +23,19 @@ _BY_FRAGMENT = {
     "send": Op.SEND,
     "recv": Op.RECV,
 }
+_UNDESCRIBED = bytes(new_call(Layer.TORCH, Op.UNKNOWN))
+_WITH_SPLITS = (Op.ALL_GATHER, Op.REDUCE_SCATTER, Op.ALL_TO_ALL)
+# Plain numbers, here and in the kernel: reading an enum's member costs more than the rest.
+_ASYNC, _CUSTOM = Flag.ASYNC.value, ReduceOp.CUSTOM.value
 
 
 class Signature:
     def __init__(self, schema: Any):
         self.op = next((op for part, op in _BY_FRAGMENT.items() if part in schema.name), Op.UNKNOWN)
-        self._coalesced = "coalesced" in schema.name
-        self._defaults = [argument.default_value for argument in schema.arguments]
+        self._code = self.op.value
+        self._flags = Flag.COALESCED.value if "coalesced" in schema.name else 0
+        self._has_splits = self.op in _WITH_SPLITS and not self._flags
+        self._defaults = tuple(argument.default_value for argument in schema.arguments)
         names = [argument.name for argument in schema.arguments]
         types = [str(argument.type) for argument in schema.arguments]
 
@@ -47,32 +53,43 @@ class Signature:
         self._sizes = named("input_split_sizes"), named("output_split_sizes")
         # Tensors come before the group: one for an op in place, else the output and the input.
         self._tensors = [i for i, type_ in enumerate(types[: self.group]) if "Tensor" in type_]
+        if self.op in (Op.BARRIER, Op.MONITORED_BARRIER):
+            self._tensors = []
 
-    def read(self, given: Sequence[Any], group_size: int, call: NativeCall) -> None:
-        arguments = [*given, *self._defaults[len(given) :]]
-        if self._coalesced:
-            call.flags |= Flag.COALESCED.value
+    def read(self, given: tuple[Any, ...], group: int, size: int, flags: int) -> NativeCall:
+        arguments = given + self._defaults[len(given) :]
+        flags |= self._flags
         if self._async is not None and arguments[self._async]:
-            call.flags |= Flag.ASYNC.value
+            flags |= _ASYNC
+        call = NativeCall.from_buffer_copy(_UNDESCRIBED)
+        call.op, call.group, call.flags = self._code, group, flags
         if self._peer is not None:
             call.peer = arguments[self._peer]
         if self._tag is not None:
             call.tag = arguments[self._tag]
-        if self._reduce_op is not None and hasattr(arguments[self._reduce_op], "op"):
-            call.reduce_op = min(arguments[self._reduce_op].op() + 1, ReduceOp.CUSTOM)
-        if self.op in (Op.BARRIER, Op.MONITORED_BARRIER) or not self._tensors:
-            return
+        if self._reduce_op is not None:
+            call.reduce_op = self._reduction(arguments[self._reduce_op])
+        if not self._tensors:
+            return call
         output, input_ = arguments[self._tensors[0]], arguments[self._tensors[-1]]
-        call.count_out, call.count_in = _count(output, call), _count(input_, call)
-        splits = [] if self._coalesced else self._splits(arguments, output, input_, group_size)
-        if splits:
+        call.count_out = count = _count(output, call)
+        call.count_in = count if input_ is output else _count(input_, call)
+        if self._has_splits and (splits := self._splits(arguments, output, input_, size)):
             call.set_splits(splits)
+        return call
 
-    def _splits(self, arguments: list[Any], output: Any, input_: Any, members: int) -> list[int]:
+    def _reduction(self, boxed: Any) -> int:
+        try:
+            return min(int(boxed.op()) + 1, _CUSTOM)
+        except AttributeError:  # an old torch does not show it
+            self._reduce_op = None
+            return 0
+
+    def _splits(
+        self, arguments: Sequence[Any], output: Any, input_: Any, members: int
+    ) -> list[int]:
         if self.op in (Op.ALL_GATHER, Op.REDUCE_SCATTER):
             return _uneven_shares(output if self.op == Op.ALL_GATHER else input_)
-        if self.op != Op.ALL_TO_ALL:
-            return []
         if self._sizes[0] is None or self._sizes[1] is None:
             return [tensor.numel() for tensor in (*input_, *output)]
         sent, received = arguments[self._sizes[0]], arguments[self._sizes[1]]
@@ -89,10 +106,14 @@ def _dtype_of(dtype: Any) -> int:
 
 
 def _count(value: Any, call: NativeCall) -> int:
-    if isinstance(value, (list, tuple)):
-        return sum([_count(item, call) for item in value])
-    call.dtype = _dtype_of(value.dtype)
-    return int(value.numel())
+    total = 0
+    for item in value if type(value) is list else (value,):
+        if type(item) is list:
+            total += _count(item, call)
+        else:
+            call.dtype = _dtype_of(item.dtype)
+            total += item.numel()
+    return total
 
 
 def _uneven_shares(value: Any) -> list[int]:

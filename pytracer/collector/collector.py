@@ -19,6 +19,8 @@ from pytracer.trace.process import Event, Header
 from pytracer.trace.schema import ROW, ROW_NAMES
 
 _FLUSH_EVERY_NS = 500_000_000
+_FLUSH_BUSY_EVERY_NS = 900_000_000  # a rank that keeps calling is not what a verdict waits for
+_BUSY_NS = 100_000_000
 _TICK_SECONDS = 0.1
 _ROWS_TO_RESUME = 4096
 
@@ -169,11 +171,12 @@ class Collector:
 
 def _is_due(recording: Recording, now: int) -> bool:
     feed, waited = recording.feed, abs(now - recording.flushed_ns)
-    if feed.urgent or (feed.has_news and waited >= _FLUSH_EVERY_NS) or feed.is_backed_up:
+    quiet = now - feed.progress_ns
+    every = _FLUSH_BUSY_EVERY_NS if quiet < _BUSY_NS else _FLUSH_EVERY_NS
+    if feed.urgent or (feed.has_news and waited >= every) or feed.is_backed_up:
         return True
     # Signs of life say how long a wait has lasted. They thin out as it goes on.
-    quiet = now - feed.progress_ns
-    return waited >= min(max(_FLUSH_EVERY_NS, quiet // 10), 60_000_000_000)
+    return waited >= min(max(every, quiet // 10), 60_000_000_000)
 
 
 def _calls_of(chunk: Chunk) -> Calls:

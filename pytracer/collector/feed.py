@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pytracer._readers import Ring, release_journal
-from pytracer.collector.liveness import exit_report, process_status
+from pytracer.collector.liveness import ExitWatch, exit_report, process_status
 
 RawEvent = tuple[str, int, str]  # name, time and JSON
 
@@ -54,6 +54,7 @@ class Feed:
         self._has_exit = False
         self._died_ns = 0
         self._checked_ns = 0
+        self._exit_watch = ExitWatch(self.pid)
 
     @property
     def alive(self) -> bool:
@@ -125,11 +126,14 @@ class Feed:
         self.urgent |= event[0] in ("exit", "exception")
 
     def _check_process(self, now: int) -> None:
+        if self._checked_ns and self._exit_watch.surely_runs():
+            return
         # Only the first look can meet a reused pid, and a clock may be set later.
         status = process_status(self.pid, 0 if self._checked_ns else self.identity["started_ns"])
         seen_before, self._checked_ns = self._checked_ns, now
         if status.alive:
             return
+        self._exit_watch.close()
         self.ring.drain(True)
         self._died_ns = now if seen_before else min(now, self._last_sign_of_life())
         self.urgent = True

@@ -1,8 +1,10 @@
-"""Whether a process still exists, from /proc."""
+"""Whether a process still exists."""
 
 from __future__ import annotations
 
+import contextlib
 import os
+import select
 import time
 from dataclasses import dataclass
 
@@ -13,6 +15,24 @@ _STATE, _THREADS, _START_TICKS, _EXIT_STATUS = 0, 17, 19, 49
 class Status:
     alive: bool
     wait_status: int = 0  # of a zombie; 0 also when the kernel does not say
+
+
+class ExitWatch:
+    """Far cheaper than /proc, on kernels that have pidfds."""
+
+    def __init__(self, pid: int):
+        self._poll, self._descriptor = select.poll(), -1
+        with contextlib.suppress(OSError, AttributeError):
+            self._descriptor = os.pidfd_open(pid)
+            self._poll.register(self._descriptor, select.POLLIN)
+
+    def surely_runs(self) -> bool:
+        return self._descriptor >= 0 and not self._poll.poll(0)
+
+    def close(self) -> None:
+        if self._descriptor >= 0:
+            os.close(self._descriptor)
+            self._descriptor = -1
 
 
 def process_status(pid: int, started_by_ns: int) -> Status:

@@ -27,6 +27,7 @@ class Spool:
     def __init__(self, path: Path, lock: int):
         self.path = path
         self.lock = lock
+        self._listed: tuple[list[str], list[Path]] = [], []
 
     @classmethod
     def claim(cls, path: Path) -> Spool | None:
@@ -65,9 +66,12 @@ class Spool:
 
     def rings(self) -> list[Path]:
         try:
-            return [self.path / name for name in os.listdir(self.path) if name.endswith(".ring")]
+            names = os.listdir(self.path)
         except OSError:
             return []
+        if names != self._listed[0]:  # making and hashing paths would cost more than the rest
+            self._listed = names, [self.path / name for name in names if name.endswith(".ring")]
+        return self._listed[1]
 
     def remove_strays(self) -> None:
         """Clears files whose ring is gone, as when a collector was killed while removing it."""

@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Sequence
 from dataclasses import asdict
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +29,10 @@ SCHEMA = pa.schema(
     ]
     + [("splits", pa.list_(pa.int64())), ("event", pa.string()), ("detail", pa.string())]
 )
+_PLAIN_COLUMNS = [(name, ROW[name], SCHEMA.field(name).type) for name in ROW_NAMES]
 
 
+@lru_cache(maxsize=64)
 def encode_prelude(header: Header, checksums: bool = True) -> bytes:
     """The schema and its dictionaries."""
     metadata = {HEADER_KEY: json.dumps({"format": FORMAT_VERSION, **asdict(header)})}
@@ -38,7 +40,6 @@ def encode_prelude(header: Header, checksums: bool = True) -> bytes:
     return b"".join(map(with_checksum, messages) if checksums else messages)
 
 
-@cache
 def plain_prelude() -> bytes:
     return encode_prelude(Header(), checksums=False)
 
@@ -85,16 +86,16 @@ def splits_array(calls: Calls, leading_rows: int = 0) -> pa.Array:
 def _batch(calls: Calls, events: Sequence[Event]) -> pa.RecordBatch:
     rows = len(events) + len(calls)
     columns = []
-    for name in ROW_NAMES:
-        values = np.zeros(rows, ROW[name])
+    for name, dtype, type_ in _PLAIN_COLUMNS:
+        values = np.empty(rows, dtype)
         values[len(events) :] = calls[name]
-        if name == "issued_ns":
-            values[: len(events)] = [event.time_ns for event in events]
-        column = pa.Array.from_buffers(
-            pa.from_numpy_dtype(values.dtype), rows, [None, pa.py_buffer(values)]
-        )
+        if events:
+            values[: len(events)] = [e.time_ns for e in events] if name == "issued_ns" else 0
+        buffers = [None, pa.py_buffer(values)]
         if name in DICTIONARIES:
-            column = pa.DictionaryArray.from_arrays(column, DICTIONARIES[name], safe=False)
+            column = pa.DictionaryArray.from_buffers(type_, rows, buffers, DICTIONARIES[name])
+        else:
+            column = pa.Array.from_buffers(type_, rows, buffers)
         columns.append(column)
     columns.append(splits_array(calls, len(events)))
     for texts in ([event.name for event in events], [event.json for event in events]):

@@ -22,6 +22,7 @@ from support.processes import wait_until
 
 UNTRACED, FLIGHT_RECORDER = "untraced", "Flight Recorder"
 PYTRACER, PYTHON_HOOK = "pytracer", "pytracer's Python hook"
+EMPTY_KERNEL = "a Python kernel that records nothing"
 _HOOKS = {PYTRACER: "native", PYTHON_HOOK: "python"}
 _WARM_UP_TURNS = 10
 
@@ -101,6 +102,9 @@ def _be_rank(variant, prepare, rank, size, home, pipe, backend):
     if variant in _HOOKS:
         os.environ["PYTRACER_HOOK"] = _HOOKS[variant]
         pytracer.start(home / "traces")
+    if variant == EMPTY_KERNEL:
+        kernels = torch.library.Library("c10d", "IMPL")
+        _pass_on(kernels, torch.ops.c10d.allreduce_.default)
     torch.set_num_threads(1)
     dist.init_process_group(backend, f"file://{home}/store", rank=rank, world_size=size)
     work = prepare()
@@ -110,6 +114,15 @@ def _be_rank(variant, prepare, rank, size, home, pipe, backend):
     recorded = "frames" in str(getattr(torch._C._distributed_c10d, dump)())
     assert recorded == (variant == FLIGHT_RECORDER)
     dist.destroy_process_group()
+
+
+def _pass_on(kernels, op):
+    """The least that any hook in Python costs: torch boxes the arguments there and back."""
+    below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+    redispatch = op._handle.redispatch_boxed
+    kernels.impl(
+        op, lambda keys, *given: redispatch(keys & below, *given), "BackendSelect", with_keyset=True
+    )
 
 
 def _check_trace(directory, hook):
