@@ -1,31 +1,21 @@
 """`pytracer analyze` on large jobs, as a whole command, beside torchfrtrace. Needs 6 GB of disk."""
 
-import json
-import os
 import sys
 import tempfile
 from pathlib import Path
 
 from support.figures import measure, show
+from support.large_analysis import CULPRIT, analyze
 from support.large_job import write_large_dumps, write_large_job
-from support.processes import PYTRACER
 
-CULPRIT = 700
 PEER = [sys.executable, "-m", "torch.distributed.flight_recorder.fr_trace"]
-
-
-def analyze(directory, repeats):
-    runs = [measure([*PYTRACER, "analyze", "--json", directory]) for _ in range(repeats)]
-    verdict = json.loads(runs[0].output)["verdict"]
-    assert (verdict["kind"], verdict["culprits"]) == ("mismatch", [CULPRIT]), verdict
-    return sorted(runs, key=lambda usage: usage.seconds)[repeats // 2]
 
 
 def on_traces(ranks, length, repeats, **options):
     with tempfile.TemporaryDirectory() as directory:
-        write_large_job(Path(directory), ranks, length, CULPRIT, **options)
-        os.sync()  # or the disk is still busy with writing them
-        return analyze(directory, repeats)
+        expected = ("deadlock", []) if "ring" in options else ("mismatch", [CULPRIT])
+        write_large_job(Path(directory), ranks, length, next(iter(expected[1]), None), **options)
+        return analyze(directory, repeats, expected)
 
 
 def on_dumps(ranks, length):
@@ -46,17 +36,18 @@ def main():
     show("pytracer on the same dumps, memory", from_dumps.megabytes, "MB")
     show("pytracer on traces, time", ours.seconds, "s")
     show("pytracer on traces, memory", ours.megabytes, "MB", at_most=500)
-    show("speed-up over torchfrtrace", peer.seconds / ours.seconds, "x", at_least=60)
-
-    print("The same job, ten times as long")
-    longer = on_traces(1024, 20_000, repeats=3, batches=200)
-    show("time", longer.seconds, "s", at_most=10 * ours.seconds)
-    show("memory", longer.megabytes, "MB", at_most=1.1 * ours.megabytes)
+    show("speed-up over torchfrtrace", peer.seconds / ours.seconds, "x", at_least=250)
 
     print("16,384 ranks x 2,000 collectives, three groups a rank")
-    wide = on_traces(16_384, 2000, repeats=1, several_groups=True)
-    show("time", wide.seconds, "s", at_most=30, note=f"{wide.cpu_seconds:.1f} s of CPU")
+    wide = on_traces(16_384, 2000, repeats=3, several_groups=True)
+    show("time", wide.seconds, "s", at_most=8, note=f"{wide.cpu_seconds:.1f} s of CPU")
     show("memory", wide.megabytes, "MB", at_most=2000)
+
+    for fault, options in (("a mismatch", {}), ("a ring of receives", {"ring": True})):
+        print(f"100,000 ranks x 200 collectives, three groups a rank, {fault}")
+        widest = on_traces(100_000, 200, repeats=1, several_groups=True, batches=2, **options)
+        show("time", widest.seconds, "s", at_most=60)
+        show("memory", widest.megabytes, "MB", at_most=4000)
 
 
 if __name__ == "__main__":

@@ -28,16 +28,23 @@ def groups_of(rank, size, several):
     return groups
 
 
-def write_large_job(directory, size, length, culprit=None, several_groups=False, batches=20):
-    """With a culprit, that rank's last call is too large and every rank hangs in it."""
+def write_large_job(
+    directory, size, length, culprit=None, several_groups=False, batches=20, ring=False
+):
+    """With a culprit, that rank's last call is too large and every rank hangs in it.
+
+    With `ring`, each rank's last call is a receive from the rank before it instead.
+    """
     directory.mkdir(parents=True, exist_ok=True)
-    rows = call_rows(length, 3 if several_groups else 1, hangs=culprit is not None)
+    rows = call_rows(length, 3 if several_groups else 1, hangs=ring or culprit is not None)
     sites = site_events()
     folded, random = {}, np.random.default_rng(0)
     for rank in range(size):
         own = jittered(rows, random)
         if rank == culprit:
             own["count_in"][-1] = own["count_out"][-1] = 2 * rows["count_in"][-1]
+        if ring:
+            own["op"][-1], own["seq"][-1], own["peer"][-1] = Op.RECV, 1, (rank - 1) % size
         events = [Event("rank", EPOCH, {"rank": rank, "world_size": size, "store": "29500"})]
         for id_, (name, description, members) in enumerate(groups_of(rank, size, several_groups)):
             if name not in folded:
@@ -46,7 +53,7 @@ def write_large_job(directory, size, length, culprit=None, several_groups=False,
             place = {"size": len(members), "index": members.index(rank), "ranks": folded[name]}
             events.append(Event("group", EPOCH, {**group, **place, "backend": "gloo"}))
         ended = int(rows["issued_ns"][-1]) + 60_000 * MILLISECOND
-        how = {"how": "exit", "code": 0} if culprit is None else {"how": "signal", "code": 15}
+        how = {"how": "exit", "code": 0} if own["done_ns"][-1] else {"how": "signal", "code": 15}
         host = f"node{rank // RANKS_PER_HOST:04}"
         with (directory / f"rank{rank}-{host}.arrow").open("wb") as file:
             file.write(encode_prelude(Header("trace", host, 1000 + rank, EPOCH, "large")))

@@ -89,3 +89,17 @@ def write_job_that_was_slow_at_first(directory):
             rank.finish(call)
         rank.exit()
         collect(directory, rank.process(), 100)
+
+
+def write_in_one_file_each(directory, size, seconds, culprit):
+    """The same job as format 1 holds it: two batches a second, and no archive."""
+    rows = jittered(call_rows(seconds * CALLS_A_SECOND, 1, True, 20), np.random.default_rng(0))
+    parts = np.array_split(rows[:-1], len(rows) // _ROWS_PER_BATCH)
+    body = b"".join(encode_batch(Calls(part), []) for part in parts)
+    for rank in range(size):
+        last = rows[-1:].copy()
+        last["count_in"] = last["count_out"] = last["count_in"] * (2 if rank == culprit else 1)
+        header = Header("trace", f"node{rank // RANKS_PER_HOST:04}", 1000 + rank, EPOCH, "long")
+        first = encode_batch(Calls.of(()), [*_introduction(rank, size), *site_events()])
+        with (directory / f"rank{rank}.arrow").open("wb") as file:
+            file.writelines([encode_prelude(header), first, body, encode_batch(Calls(last), [])])
