@@ -16,7 +16,7 @@ def after(hours, most_seconds, wrong_at=None):
     with tempfile.TemporaryDirectory() as scratch:
         write_long_job(traces := Path(scratch, "traces"), RANKS, hours * HOUR, CULPRIT, wrong_at)
         whole, live = analyze(traces, 5), analyze(traces, 5, live=True)
-    show("analyze", whole.seconds, "s", at_most=most_seconds, note=f"{whole.megabytes:.0f} MB")
+    show("analyze", whole.seconds, "s", at_most=most_seconds)
     show("live verdict", live.seconds, "s", at_most=most_seconds)
     return whole.seconds
 
