@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -58,6 +58,10 @@ class Call:
         return bool(self.flags & flag.value)
 
 
+_CALL_FIELDS = [field.name for field in fields(Call) if field.name in ROW_NAMES]
+_CODED_FIELDS = [(_CALL_FIELDS.index(name), list(codes)) for name, codes in CODES.items()]
+
+
 @dataclass(frozen=True, slots=True)
 class Splits:
     """Ragged per-peer counts: row i owns `values[starts[i]:ends[i]]`."""
@@ -110,12 +114,12 @@ class Calls:
         return self._columns[name]
 
     def row(self, index: int) -> Call:
-        fields: dict[str, Any] = {name: self[name].item(index) for name in ROW_NAMES}
-        for name, codes in CODES.items():
-            fields[name] = codes(fields[name])
+        values = [self._columns[name].item(index) for name in _CALL_FIELDS]
+        for at, members in _CODED_FIELDS:
+            values[at] = members[values[at]]
         if self.splits is not None:
-            fields["splits"] = tuple(self.splits.of(index))
-        return Call(**fields)
+            values.append(tuple(self.splits.of(index)))
+        return Call(*values)
 
     def take(self, selection: Column) -> Calls:
         """The rows at these indices, or where this mask is true."""

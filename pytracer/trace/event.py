@@ -39,6 +39,7 @@ _WITHOUT_PROSE = (
     "shutdown",
     "function",
 )
+_SHORT_LIST_CHARS = 200  # every member lists a group's ranks, so a longer list is kept only once
 _OTHER_TIMES = {"alive": "polled_ns", "snapshot": "round"}
 _redact_text = lru_cache(maxsize=4096)(redact_text)  # ranks say much the same
 
@@ -66,6 +67,8 @@ class Event:
         """Raises ValueError if a value has the wrong type. Null counts as absent."""
         if self._fact is None:
             data = {key: value for key, value in self._parsed().items() if value is not None}
+            if type(ranks := data.get("ranks")) is str and len(ranks) > _SHORT_LIST_CHARS:
+                data["ranks"], self._data = sys.intern(ranks), data
             self._fact = msgspec.convert({**data, "time_ns": self.time_ns}, kind)
         fact: _Fact = self._fact
         return fact

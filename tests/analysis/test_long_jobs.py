@@ -18,6 +18,7 @@ from pytracer.trace.read import read_file
 from pytracer.trace.trace import Trace
 from pytracer.trace.vocabulary import Op
 from pytracer.trace.write import encode_batch, encode_prelude
+from support.large_job import write_large_job
 from support.long_job import collect, in_batches, write_job_that_was_slow_at_first, write_long_job
 from support.processes import PYTRACER, run
 from support.recorded import TRACED_JOBS
@@ -194,3 +195,14 @@ def test_ray_that_is_not_installed_gets_one_line(tmp_path):
     done = run([*PYTRACER, "analyze", tmp_path, "--ray"])
 
     assert (done.returncode, done.stderr.count("\n")) == (2, 1) and "[ray]" in done.stderr
+
+
+def test_the_members_of_a_wide_group_share_one_copy_of_its_ranks(tmp_path):
+    write_large_job(tmp_path, 640, 6, several_groups=True, batches=1)
+
+    ranks = pytracer.load(tmp_path).ranks
+    first, second = (ranks[rank].named("group")[2] for rank in (0, 8))
+
+    assert (
+        first.data["ranks"].startswith("0, 8, 16") and first.data["ranks"] is second.data["ranks"]
+    )

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from pytracer.cli import main
-from support.processes import run
+from support.processes import PYTRACER, run
 from support.synthetic import world, write
 
 
@@ -74,3 +74,19 @@ def test_analysing_does_not_import_torch(tmp_path):
     check = "import sys, pytracer; pytracer.analyze(sys.argv[1]); sys.exit('torch' in sys.modules)"
 
     assert run([sys.executable, "-c", check, job(tmp_path, "mismatch")]).returncode == 0
+
+
+def test_full_stacks_shows_the_frames_that_are_otherwise_counted(tmp_path):
+    ranks = world(3)
+    frames = [[50, "train.py", 7, "main"], [51, "/env/site-packages/deepspeed/comm.py", 9, "sync"]]
+    for rank in ranks:
+        rank.event("site", id=50, frames=[50, 51], new_frames=frames)
+        rank.call(count=16 if rank.rank == 2 else 8, site=50)
+    write(tmp_path, ranks)
+
+    short, full = (
+        run([*PYTRACER, "analyze", tmp_path, *flag]).stdout for flag in ((), ["--full-stacks"])
+    )
+
+    assert "(deepspeed, 1 frame)" in short and "comm.py:9" not in short
+    assert "deepspeed/comm.py:9 in sync" in full

@@ -199,9 +199,10 @@ def _choose(seqs: Column, ends: Column, budget: int) -> GroupSamples:
 
 
 def _sample(times: Timings, own: Column, seqs: Column, positions: Column) -> Sample:
-    at = np.minimum(seqs.searchsorted(positions), len(seqs) - 1)
-    now, before = own[at], own[np.maximum(at - 1, 0)]
-    worked = times.worked_ns[now] - times.worked_ns[before]
-    waited = times.released_ns[now] - times.released_ns[before] - worked
-    began = np.where(seqs[at] == positions, times.began_ns[now], 0)
-    return Sample(began, times.ended_ns[now], worked.astype(np.float32), waited.astype(np.float32))
+    at = seqs[:-1].searchsorted(positions)
+    now, before = own.take(at), own.take(at - 1, mode="clip")
+    worked = times.worked_ns.take(now) - times.worked_ns.take(before)
+    waited = times.released_ns.take(now) - times.released_ns.take(before) - worked
+    began = times.began_ns.take(now) * (seqs.take(at) == positions)
+    ended = times.ended_ns.take(now)
+    return Sample(began, ended, worked.astype(np.float32), waited.astype(np.float32))

@@ -167,9 +167,12 @@ def _counts(states: list[RankState]) -> dict[str, str]:
 
 def _ended_from_outside(ended: list[RankState]) -> Finding:
     fates: dict[str, list[int]] = defaultdict(list)
+    worded: dict[object, str] = {}
     for state in ended:
         if ending := state.process.ending:
-            fates[say.ending(ending)].append(state.rank)
+            if (way := (ending.how, ending.code, ending.signal, ending.text)) not in worded:
+                worded[way] = say.ending(ending)
+            fates[worded[way]].append(state.rank)
     evidence = [_("{Ranks}: {ended}", ranks=own, ended=fate) for fate, own in fates.items()][:4]
     if all(failure_of(state) for state in ended):
         summary = _("Ranks failed because of a peer, but the evidence does not show which.")
