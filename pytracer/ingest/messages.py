@@ -509,7 +509,8 @@ _ENDINGS = (
     Message("node_failure", "DUE TO NODE FAILURE"),
     Message("node_failure", "srun: error: Node failure on", "(?: @host)?"),
     Message("cancelled", "DUE TO TIME LIMIT|DUE TO PREEMPTION|death signal, shutting down workers"),
-    Message("cancelled", "CANCELLED AT", r" [\dT:-]+ \*"),
+    Message("cancelled", "CANCELLED AT", r" [\dT:-]+ (?:\*|DUE to SIGNAL)"),
+    Message("first_task_exited", "srun: First task exited"),
 )
 
 _SCHEDULERS = (
@@ -582,10 +583,14 @@ _SIGNS = (
     _routine(
         "step",
         "iteration|Iteration|step|Step|iter|Iter",
-        r"['\x22]?[\s:=\[(]{1,12}(?P<done>\d{1,12})(?![\d.])"
+        r"['\x22]?[\s:=\[(]{1,12}(?P<done>\d{1,12})(?![\d.%])"
         r"(?: / (?P<total>\d{1,12})|(?=[^\n]{0,200}?[Ll]oss))",
         r"(?<![a-zA-Z_])(?<!\sat\s)(?<!Evaluating\s)(?:global_)?",
     ),
+    # These count only where nothing else explains them, as at the edge of an excerpt.
+    _routine("bare_error", "Traceback (most recent", r"(?!.{0,8000}?(?:Error|Exception|Exit))"),
+    _routine("bare_error", "Watchdog caught collective|exited unexpectedly"),
+    _routine("bare_error", ") ERR", r"\d{5}\b", r"RankID: -?\d+"),
     _routine("saving", "Saving model|saving model|Saving checkpoint|saving checkpoint|aving final"),
     _routine(
         "saved", "uccessfully saved|weights saved in|file saved in|heckpoint saved|odel saved"

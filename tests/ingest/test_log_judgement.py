@@ -266,3 +266,24 @@ def test_an_outlived_link_error_wins_only_if_it_explains_the_end(tmp_path, error
     training = "".join(f"step {step}000 loss 1.{step}\n" for step in range(1, 8))
 
     assert analyze_text(tmp_path, old + training + traceback(1, error)).verdict.kind == kind
+
+
+@pytest.mark.parametrize(
+    "cut",
+    [
+        'Traceback (most recent call last):\n  File "train.py", line 9, in main\n    step(',
+        timeout(3)[:110],
+        "[ERROR] 2026-01-05-09:00:01 (PID:71, Device:1, RankID:-1) ERR00100 PTA call failed.\n",
+    ],
+)
+def test_an_excerpt_with_part_of_an_error_is_not_said_to_show_no_fault(tmp_path, cut):
+    bar = "Step:   2%|    | 110/5000 [04:56<1:33:50,  1.15s/it, loss=0.41]\n"
+
+    verdict = analyze_text(tmp_path, bar + cut).verdict
+
+    assert "part of an error" in verdict.summary
+    assert any("step is 110 of 5000" in line for line in verdict.evidence)
+
+
+def test_a_gap_between_two_waiters_makes_no_suspect(tmp_path):
+    assert analyze_text(tmp_path, timeout(0) + timeout(2)).verdict.suspects == ()

@@ -84,6 +84,11 @@ _FROM_OUTSIDE = (
         N_("Start it under setsid or tmux. nohup is not enough: torchrun replaces its protection."),
     ),
     (
+        ("first_task_exited",),
+        N_("srun killed the tasks that were still running some time after the first had exited."),
+        N_("See why that task left early. If it may, pass --wait=0 to srun."),
+    ),
+    (
         ("cancelled",),
         N_("The job was ended from outside. The log does not show whether it had hung before."),
         N_("Look in the scheduler's log for a limit or a pre-emption."),
@@ -107,7 +112,7 @@ def logs_alone(job: Job) -> Findings:
         return
     again, context = say.trace_next_time(job), [*_where(logs), *observations(job)]
     signs = list(say.signs_of_life(logs))
-    stopped = logs("cancelled", "time_limit", "hangup")[:1]
+    stopped = logs("cancelled", "time_limit", "hangup", "first_task_exited")[:1]
     troubles = (what for whats, *_words in _GISTS[:-1] for what in whats)
     came_first = stopped and not logs.preceded(stopped[0], *troubles)
     for whats, summary, advice in (*_FROM_OUTSIDE, *_GISTS) if came_first else _GISTS:
@@ -139,6 +144,10 @@ def logs_alone(job: Job) -> Findings:
         summary = _("The job failed or was stopped, and the log does not show where that began.")
         advice = _("Add what the ranks printed before this, on every node.")
         yield inconclusive(summary, advice, again, evidence=[*say.quotes(failures, 3), *context])
+    elif (errors := logs("bare_error")) and not logs.was_survived(errors[-1]):
+        summary = _("The log holds part of an error, but not enough of it to tell the cause.")
+        advice = _("Give the whole log, with the lines before and after these.")
+        yield inconclusive(summary, advice, again, evidence=[*say.quotes(errors, 3), *signs])
     else:
         yield inconclusive(
             _("The log shows no fault, and no rank's position."),
