@@ -588,7 +588,7 @@ _SIGNS = (
         r"(?<![a-zA-Z_])(?<!\sat\s)(?<!Evaluating\s)(?:global_)?",
     ),
     # These count only where nothing else explains them, as at the edge of an excerpt.
-    _routine("bare_error", "Traceback (most recent", r"(?!.{0,8000}?(?:Error|Exception|Exit))"),
+    _routine("bare_error", "Traceback (most", r"(?!.{0,8000}?(?:Error|Exception|Exit|Interrupt))"),
     _routine("bare_error", "Watchdog caught collective|exited unexpectedly"),
     _routine("bare_error", ") ERR", r"\d{5}\b", r"RankID: -?\d+"),
     _routine("saving", "Saving model|saving model|Saving checkpoint|saving checkpoint|aving final"),
