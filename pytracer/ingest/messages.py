@@ -587,6 +587,7 @@ _SIGNS = (
         r"(?: / (?P<total>\d{1,12})|(?=[^\n]{0,200}?[Ll]oss))",
         r"(?<![a-zA-Z_])(?<!\sat\s)(?<!Evaluating\s)(?:global_)?",
     ),
+    _routine("step", "Epoch", r":? \[\d{1,6}(?:/\d{1,6})?\] [\[(] #done / #total[\])]"),
     # These count only where nothing else explains them, as at the edge of an excerpt.
     _routine("bare_error", "Traceback (most", r"(?!.{0,8000}?(?:Error|Exception|Exit|Interrupt))"),
     _routine("bare_error", "Watchdog caught collective|exited unexpectedly"),

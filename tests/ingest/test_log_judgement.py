@@ -287,3 +287,14 @@ def test_an_excerpt_with_part_of_an_error_is_not_said_to_show_no_fault(tmp_path,
 
 def test_a_gap_between_two_waiters_makes_no_suspect(tmp_path):
     assert analyze_text(tmp_path, timeout(0) + timeout(2)).verdict.suspects == ()
+
+
+def test_an_exception_that_training_outlived_is_not_why_a_cancelled_job_ended(tmp_path):
+    logged = 'Traceback (most recent call last):\n  File "rows.py", line 9, in encode\n    go()\n'
+    logged += "ValueError: the row is too long\n\n{'loss': 1.5, 'epoch': 0.1}\n"
+    stop = "W0105 09:00:01.000000 71 api.py:704] Received 1 death signal, shutting down workers\n"
+    kill = "W0105 09:00:01.100000 71 api.py:897] Sending process 72 closing signal SIGHUP\n"
+
+    assert "ended by SIGHUP" in analyze_text(tmp_path, logged + stop + kill).verdict.summary
+    failed = logged + kill.replace("SIGHUP", "SIGTERM") + stop
+    assert "raised ValueError" in analyze_text(tmp_path, failed).verdict.summary

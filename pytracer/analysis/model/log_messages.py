@@ -145,8 +145,18 @@ class LogMessages:
     @cached_property
     def job_failed(self) -> bool:
         """Whether anything says that the job, and not just a call, ended badly."""
+        return bool(self._failures)
+
+    @cached_property
+    def _failures(self) -> list[LogMessage]:
         ended = self("exit", "launcher_stop", "aborted", "work_timeout", "peer_lost")
-        return bool(ended) or any(message.raised.unhandled for message in self("exception"))
+        return [*ended, *(message for message in self("exception") if message.raised.unhandled)]
+
+    @cached_property
+    def _stop_from_outside(self) -> LogMessage | None:
+        """The signal that ended a job in which nothing had failed before."""
+        stops = self("cancelled", "time_limit", "hangup")[:1]
+        return next((stop for stop in stops if all(map(stop.precedes, self._failures))), None)
 
     @cached_property
     def trains_on(self) -> bool:
@@ -155,4 +165,6 @@ class LogMessages:
 
     def was_survived(self, message: LogMessage) -> bool:
         """Buffered output often comes after the error that ended a job, so both are needed."""
-        return not self.job_failed and self.follows(message, *_WENT_ON)
+        stop = self._stop_from_outside
+        could_be = not self.job_failed or (stop and message.precedes(stop))
+        return bool(could_be) and self.follows(message, *_WENT_ON)
