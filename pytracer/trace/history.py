@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 from msgspec import to_builtins
 
+from pytracer.common.message import _
 from pytracer.trace.calls import Call, Calls, Column
 from pytracer.trace.events import StoredHistory
-from pytracer.trace.process import Process
+from pytracer.trace.process import DAMAGE, Process
 from pytracer.trace.vocabulary import Dtype, Op, ReduceOp
 
 FINEST_STRIDE = 256
@@ -42,7 +43,11 @@ class History:
 
     @classmethod
     def of(cls, process: Process) -> dict[int, History]:
-        return {stored.group: cls._from(stored) for stored in process.all(StoredHistory)}
+        try:
+            return {stored.group: cls._from(stored) for stored in process.all(StoredHistory)}
+        except DAMAGE as error:  # these are large, so they are not checked with the other events
+            process.storage.problem = _("{path} is damaged: {why}", path=process.source, why=error)
+            return {}
 
     @classmethod
     def _from(cls, stored: StoredHistory) -> History:

@@ -9,6 +9,7 @@ import pytracer
 from pytracer.analysis.model.timing import samples
 from pytracer.analysis.model.timing.clocks import estimate_clocks
 from pytracer.api import diagnose_trace
+from pytracer.report.anonymous import Aliases
 from pytracer.report.page.content import gather
 from pytracer.trace.trace import Trace
 from pytracer.trace.vocabulary import Flag, Op
@@ -50,7 +51,7 @@ def test_a_real_slow_rank_is_named_when_a_clock_is_minutes_off(real_slow_job):
     diagnosis = diagnose_trace(Trace([first, on_another_clock(second, 5 * MINUTE, "far"), *rest]))
 
     assert [found.culprits for found in stragglers(diagnosis.report)] == [(2,)]
-    [far] = (clock.offset for clock in gather(diagnosis).clocks if clock.host == "far")
+    [far] = (clock.offset for clock in gather(diagnosis, Aliases()).clocks if clock.host == "far")
     assert abs(far.ahead_ns - 5 * MINUTE) <= far.uncertainty_ns < 1000 * MILLISECOND
 
 
@@ -226,7 +227,7 @@ def test_bandwidth_leaves_out_the_wait_for_the_slow_rank():
     job = PacedJob(4, ahead_ns=SKEW).train(10, extra={1: 100})
     job.meet(op=Op.BROADCAST, count=250_000, peer=0)
 
-    rates = {(r.op, r.largest_bytes): r for r in gather(diagnosis_of(job)).rates}
+    rates = {(r.op, r.largest_bytes): r for r in gather(diagnosis_of(job), Aliases()).rates}
 
     expected = pytest.approx(1e6 / (TRANSFER_NS / 1e9), rel=0.05)
     reduce, broadcast = rates[Op.ALL_REDUCE, 10**6], rates[Op.BROADCAST, 10**6]

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import pytracer
+from pytracer.collector.liveness import process_status
 from pytracer.collector.spool import BASES, spool_prefix
 from support.processes import JOBS, PYTRACER, descendants, is_collector, run, started, wait_until
 
@@ -93,11 +94,11 @@ def test_rings_are_private_and_nothing_is_left_behind(start):
 
 
 def test_a_killed_collector_is_replaced_and_nothing_is_lost(start):
-    job = start()
+    job = start(after_mounting("mount -t tmpfs tmpfs /dev/shm"))  # or another test's may step in
     job.record(5)
     job.wait_for_saved(5)
     (collector := job.collector()).kill()
-    wait_until(lambda: collector not in descendants(job.process))
+    wait_until(lambda: not process_status(collector.pid, 0).alive)  # its last thread has the lock
     job.record(5)
 
     (warning,) = job.finish()

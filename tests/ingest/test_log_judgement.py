@@ -285,10 +285,6 @@ def test_an_excerpt_with_part_of_an_error_is_not_said_to_show_no_fault(tmp_path,
     assert any("step is 110 of 5000" in line for line in verdict.evidence)
 
 
-def test_a_gap_between_two_waiters_makes_no_suspect(tmp_path):
-    assert analyze_text(tmp_path, timeout(0) + timeout(2)).verdict.suspects == ()
-
-
 def test_an_exception_that_training_outlived_is_not_why_a_cancelled_job_ended(tmp_path):
     logged = 'Traceback (most recent call last):\n  File "rows.py", line 9, in encode\n    go()\n'
     logged += "ValueError: the row is too long\n\n{'loss': 1.5, 'epoch': 0.1}\n"

@@ -89,8 +89,7 @@ class Job(Alignment):
         if not waiting or self.logs("folded"):
             return []
         silent = set(range(max(self.trace.world_size, max(waiting) + 1))) - waiting
-        most = min(_MOST_SILENT, len(waiting) // 2) if len(waiting) > 2 else 0
-        most = max(most, self.trace.world_size > 0)
+        most = max(min(_MOST_SILENT, len(waiting) // 2), self.trace.world_size > 0)
         return sorted(silent) if len(silent) <= most else []
 
     def may_yet_pass(self, stood_ns: int) -> bool:

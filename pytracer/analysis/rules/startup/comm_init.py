@@ -105,13 +105,13 @@ def comm_init(job: Job) -> Findings:
     for set_up in (set_up for state in job.ranks.values() for set_up in set_ups_of(state)):
         entered[set_up.key].append(set_up)
     joints = [_JointSetUp(job, stuck[key], entered[key]) for key in stuck]
-    joints = [m for m in joints if not m.is_out_of_date]
-    held = {rank for joint in joints for rank in joint.waiters}
-    joints = [m for m in joints if m.failures or m.waited_ns >= SECOND]
+    current = [m for m in joints if not m.is_out_of_date]
+    held = {rank for joint in current for rank in joint.waiters}
+    joints = [m for m in current if m.failures or m.waited_ns >= SECOND]
     joints.sort(key=lambda joint: (-len(joint.waiters), joint.first.began.time_ns))
     del joints[_MOST_SET_UPS:]
     explanations = (
-        (_other_sizes(job, joint, joints) for joint in joints),
+        (_other_sizes(job, joint, current) for joint in joints),
         (_own_failure(job, joint) for joint in joints),
         (_never_entered(job, joint, held) for joint in joints),
         (_went_elsewhere(job, joint, held) for joint in joints),
