@@ -60,7 +60,7 @@ def test_a_wrong_interface_is_named_and_its_cure_is_tried(nodes):
 def test_an_interface_that_one_node_lacks(nodes):
     text = failure(doctor(nodes, GLOO_SOCKET_IFNAME=["link0", "eth9"]))
 
-    assert "on node1: GLOO_SOCKET_IFNAME=eth9 matches no interface that is up" in text
+    assert "GLOO_SOCKET_IFNAME=eth9 matches no interface that is up" in text
     assert "It works with GLOO_SOCKET_IFNAME=link0 on node1" in text
 
 

@@ -120,8 +120,8 @@ class Announcer:
         paths = self._board.gather(at_exit=True)
         if (verdict := self._ask(paths, _FINAL_ANALYSIS_SECONDS)) is None:
             late = N_(
-                "the analysis did not end within {seconds} s; for the verdict, run: pytracer "
-                "analyze {path}"
+                "the analysis failed or did not end within {seconds} s; for the verdict, run: "
+                "pytracer analyze {path}"
             )
             self._say(_(late, seconds=_FINAL_ANALYSIS_SECONDS, path=self._board.place))
         return verdict or {}
@@ -130,11 +130,11 @@ class Announcer:
         return self._ask(self._board.gather(at_exit=False), _ANALYSIS_SECONDS) or {}
 
     def _ask(self, paths: list[str], seconds: float) -> dict[str, Any] | None:
-        """None if it took too long, and empty if there is nothing to read."""
+        """None if it failed or took too long, and empty if there is nothing to read."""
         arguments = self._family.run, str(self._since_ns), ",".join(self.owners), *paths
         with contextlib.suppress(OSError, ValueError):
             answer = ask(own_module("pytracer.collector.live.verdict", *arguments), seconds)
-            return None if answer.status is None else dict(json.loads(answer.text))
+            return None if answer.status != 0 else dict(json.loads(answer.text))
         return {}
 
     def _publish(self, verdict: dict[str, Any], occasion: Occasion) -> None:

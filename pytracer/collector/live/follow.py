@@ -99,6 +99,7 @@ class Live:
 
     def _say_the_last(self, announcer: Announcer) -> None:
         self.catch_up()
+        self._leads |= not self._others  # a slow store may not have said who does
         if self._has_last_word:
             announcer.conclude()
         elif self._leads and not self._is_aborted:
