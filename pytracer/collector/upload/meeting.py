@@ -18,7 +18,7 @@ from pytracer.common.store import SUMMARIES
 from pytracer.probe.background import in_background
 
 _BRANCHES = 4
-_EVERY_SECONDS, _IN_A_HURRY_SECONDS, _RETRY_SECONDS = 2.0, 0.5, 10.0
+_EVERY_SECONDS, _IN_A_HURRY_SECONDS, _RETRY_SECONDS = 1.25, 0.25, 10.0
 _LIST_EVERY_SECONDS = 10
 _ARRIVAL_SECONDS = 20  # nodes start at about one time, so at first the list changes often
 _NO_RUN = "any"
