@@ -1,4 +1,4 @@
-"""`pytracer analyze` on large jobs, as a whole command, beside torchfrtrace. Needs 6 GB of disk."""
+"""The whole `pytracer analyze` command on large jobs, beside torchfrtrace. Needs 13 GB of disk."""
 
 import sys
 import tempfile
@@ -11,11 +11,11 @@ from support.large_job import write_large_dumps, write_large_job
 PEER = [sys.executable, "-m", "torch.distributed.flight_recorder.fr_trace"]
 
 
-def on_traces(ranks, length, repeats, **options):
+def on_traces(ranks, length, repeats, ring=False, **options):
     with tempfile.TemporaryDirectory() as directory:
-        expected = ("deadlock", []) if "ring" in options else ("mismatch", [CULPRIT])
-        write_large_job(Path(directory), ranks, length, next(iter(expected[1]), None), **options)
-        return analyze(directory, repeats, expected)
+        culprit = None if ring else CULPRIT
+        write_large_job(Path(directory), ranks, length, culprit, ring=ring, **options)
+        return analyze(directory, repeats, ("deadlock", []) if ring else ("mismatch", [CULPRIT]))
 
 
 def on_dumps(ranks, length):
@@ -43,9 +43,9 @@ def main():
     show("time", wide.seconds, "s", at_most=8, note=f"{wide.cpu_seconds:.1f} s of CPU")
     show("memory", wide.megabytes, "MB", at_most=2000)
 
-    for fault, options in (("a mismatch", {}), ("a ring of receives", {"ring": True})):
+    for fault, ring in (("a mismatch", False), ("a ring of receives", True)):
         print(f"100,000 ranks x 200 collectives, three groups a rank, {fault}")
-        widest = on_traces(100_000, 200, repeats=1, several_groups=True, batches=2, **options)
+        widest = on_traces(100_000, 200, repeats=1, several_groups=True, batches=2, ring=ring)
         show("time", widest.seconds, "s", at_most=60)
         show("memory", widest.megabytes, "MB", at_most=4000)
 

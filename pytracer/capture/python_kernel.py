@@ -120,9 +120,10 @@ class _Hook:
         return call, has_gloo and not on_device
 
     def _is_meta(self, tensor: Any) -> bool:
-        if tensor.is_meta or type(tensor) is self._tensor:
-            return bool(tensor.is_meta)
-        return bool(self._torch._C._dispatch_keys(tensor).has(self._keys.Meta))
+        if tensor.is_meta:
+            return True
+        may_be_fake = type(tensor) is not self._tensor
+        return may_be_fake and self._torch._C._dispatch_keys(tensor).has(self._keys.Meta)
 
     def _expect_wait(self, id_: int, call: NativeCall, boxed: Any) -> None:
         if boxed is None:

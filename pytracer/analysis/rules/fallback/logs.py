@@ -112,7 +112,7 @@ def logs_alone(job: Job) -> Findings:
         return
     again, context = say.trace_next_time(job), [*_where(logs), *observations(job)]
     signs = list(say.signs_of_life(logs))
-    stopped = logs("cancelled", "time_limit", "hangup", "first_task_exited")[:1]
+    stopped = logs(*(what for whats, *_words in _FROM_OUTSIDE for what in whats))[:1]
     troubles = (what for whats, *_words in _GISTS[:-1] for what in whats)
     came_first = stopped and not logs.preceded(stopped[0], *troubles)
     for whats, summary, advice in (*_FROM_OUTSIDE, *_GISTS) if came_first else _GISTS:
