@@ -1,21 +1,71 @@
-def read_outline(
-    file: bytes | memoryview, layout: str, sketches: bool, /
-) -> tuple[
-    str, list[tuple[str, int, str]] | None, int, int, int, int, int, tuple[str, str, str] | None
-]:
-    """The header; the events, or None if the columns differ from `layout`; the number of batches;
-    the time of the last call; the bytes that are whole; the bytes in all; the inode; and for a long
-    file, the texts of csrc/python/sketch.h.
+from collections.abc import Sequence
+from typing import Any
 
-    `file` is a path, or a view of the contents. Raises OSError, or ValueError if it is malformed.
-    """
+from numpy.typing import NDArray
 
-def read_calls(
-    file: bytes | memoryview, layout: str, start: int, limit: int, code_counts: bytes, /
-) -> tuple[int, int, bytes, bytes, bytes, bytes]:
-    """From the batches between two offsets: the inode, the number of calls, their columns end to
-    end, and the starts, ends and values of their splits. A code beyond its column's count is 0.
-    """
+# A path or a view of the contents, the inode, and the offsets between which batches are read.
+_Stretch = tuple[bytes | memoryview, int, int, int]
+_Events = dict[str, tuple[tuple[str, ...], bytes, int]]
+
+class Outlines:
+    """Reads files on other threads. Each is a path, or a view of the contents."""
+
+    def __init__(self, files: Sequence[bytes | memoryview], layout: str, sketches: bool, /): ...
+    def __next__(
+        self,
+    ) -> tuple[str, _Events | None, int, int, int, int, int, tuple[str, str, str] | None]:
+        """The header; the events, or None if the columns differ from `layout`; the number of
+        batches; the time of the last call; the bytes that are whole; the bytes in all; the inode;
+        and for a long file, the texts of csrc/python/sketch.h.
+
+        Texts that equal those of the file before are the same tuple. Raises OSError, or ValueError
+        for a malformed file, and can then go on with the next.
+        """
+
+class CallTable:
+    """As a buffer, it is the columns end to end."""
+
+    def __init__(self, columns: list[NDArray[Any]], splits: list[NDArray[Any]], /): ...
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+    def __len__(self) -> int: ...
+    def row(self, index: int, /) -> tuple[Any, ...]: ...
+    def splits(self) -> tuple[bytes, bytes, bytes] | None:
+        """Their starts, ends and values."""
+    def signatures(self) -> bytes: ...
+    def timings(self) -> Timings: ...
+
+def read_calls(stretch: _Stretch, /) -> CallTable | None:
+    """None if the file is no longer the same."""
+
+class Timings:
+    """See csrc/analysis/timings.h."""
+
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+    def meetings(self, group: int, /) -> bytes: ...
+    def sample(self, group: int, positions: bytes, /) -> bytes: ...
+
+class Survey:
+    """See csrc/analysis/survey.h. Bytes are columns of int64."""
+
+    calls: CallTable
+    timings: Timings
+    def __init__(self, calls: CallTable, context: tuple[Any, ...], /): ...
+    def summary(
+        self,
+    ) -> tuple[int, int, int, int, bool, tuple[int, int] | None, tuple[int, int] | None]:
+        """The flags seen; the calls after the past; the last activity; the usual wait; whether the
+        last call's end is unknown; the first failure's time and id; the device's standstill.
+        """
+    def pending(self) -> list[tuple[Any, ...]]: ...
+    def parts(self) -> list[tuple[Any, ...]]: ...
+    def has_thread(self, thread: int, /) -> bool: ...
+
+class Surveys:
+    """Reads and surveys files on other threads."""
+
+    def __init__(self, requests: Sequence[tuple[_Stretch, tuple[Any, ...]]], /): ...
+    def __next__(self) -> Survey | None:
+        """None if the file is no longer the same."""
 
 def with_checksum(message: bytes, /) -> bytes:
     """One whole Arrow message, with a checksum in its padding."""
@@ -56,5 +106,3 @@ class Ring:
     @property
     def last_seen_ns(self) -> int:
         """The latest time in any record read so far."""
-
-def will_read(paths: list[bytes], most_bytes: int, /) -> None: ...

@@ -115,6 +115,7 @@ class Ring {
 PYBIND11_MODULE(_readers, module) {
     using pytracer::Ring;
     pytracer::bindTraces(module);
+    pytracer::bindCalls(module);
     pytracer::bindDumps(module);
     module.def("release_journal", &pytracer::releaseJournal);
     py::class_<Ring>(module, "Ring")

@@ -1,8 +1,11 @@
 #include "python/sketch.h"
 
 #include <algorithm>
-#include <array>
 #include <map>
+
+#include "analysis/call_table.h"
+#include "analysis/longest_waits.h"
+#include "analysis/signature.h"
 
 namespace pytracer {
 namespace {
@@ -12,14 +15,10 @@ constexpr uint64_t kBlockRows = 512, kRecentBlocks = 6, kMostBatchRows = 1 << 15
 constexpr size_t kFamilyRows = 64;  // how far back a library call's torch call may lie
 constexpr int64_t kFinestStride = 256, kDigestsPerDoubling = 4;
 
-// Positions in pytracer/trace/schema.py's ROW, and values of pytracer/trace/vocabulary.py.
+// Positions in pytracer/trace/schema.py's ROW.
 enum Column { kId, kParent, kSeq, kCountIn, kCountOut, kIssued, kDone = 9, kDeviceEnded = 11 };
 enum NarrowColumn { kGroupId = 12, kPeer, kLabelId = 17, kError, kFlagBits, kLayer, kOp, kDtype };
 constexpr size_t kReduceOp = 23;
-enum OpCode { kAllReduce = 1, kBroadcast, kReduce, kAllGather, kReduceScatter, kAllToAll };
-enum LaterOpCode { kGather = 7, kScatter, kLastCollective = 11, kLastMessage = 13, kStep = 16 };
-constexpr uint16_t kWatchedBit = 16, kRejectedBit = 32, kMarkBits = 64 | 128;
-constexpr int8_t kNcclLayer = 1;
 
 class Rows {
   public:
@@ -38,21 +37,13 @@ class Rows {
     const Batch& d_batch;
 };
 
-// `signatures` and `mixed` of pytracer/trace, for a call without splits that is not counted in
-// bytes.
-uint64_t digestOf(const Rows& rows, size_t row, int64_t op) {
-    const bool byInput =
-        (op >= kAllReduce && op <= kReduce) || op == kReduceScatter || op == kGather;
-    const bool byOutput = op == kAllGather || op == kScatter;
-    const uint64_t count = byInput    ? rows.at<int64_t>(kCountIn, row)
-                           : byOutput ? rows.at<int64_t>(kCountOut, row)
-                                      : 0;
-    const uint64_t codes = op << 16 | rows.at<uint8_t>(kDtype, row) << 8 |
-                           rows.at<uint8_t>(kReduceOp, row) |
-                           static_cast<uint64_t>(rows.at<int32_t>(kPeer, row)) << 32;
+// `mixed` of pytracer/trace/history.py, for a call without splits.
+uint64_t digestOf(const Rows& rows, size_t row) {
     const int64_t mark =
-        count * 0x2545F4914F6CDD1D + codes * 0x5851F42D4C957F2D +
-        static_cast<uint64_t>(rows.at<int32_t>(kLabelId, row)) * 0x369DEA0F31A53F85;
+        signatureOf({rows.at<Layer>(kLayer, row), rows.at<Op>(kOp, row),
+                     rows.at<Dtype>(kDtype, row), rows.at<ReduceOp>(kReduceOp, row),
+                     rows.at<int64_t>(kCountIn, row), rows.at<int64_t>(kCountOut, row),
+                     rows.at<int32_t>(kPeer, row), rows.at<int32_t>(kLabelId, row)});
     const int64_t mixed = (mark ^ mark >> 31) * (2 * rows.at<uint64_t>(kSeq, row) + 1);
     return mixed ^ mixed >> 29;
 }
@@ -85,17 +76,6 @@ struct GroupSums {
     }
 };
 
-struct LongestWaits {
-    std::array<int64_t, 3> longest{};  // the least first
-
-    void add(int64_t endNs, int64_t beginNs) {
-        const int64_t lasted = static_cast<uint64_t>(endNs) - beginNs;
-        if (lasted <= longest[0]) return;
-        longest[0] = lasted;
-        std::sort(longest.begin(), longest.end());
-    }
-};
-
 }  // namespace
 
 Sketch::Sketch(uint64_t fileBytes)
@@ -110,23 +90,21 @@ void Sketch::add(FileWindow& file, const Batch& batch, uint64_t start) {
     for (size_t row = 0; row < batch.rows && d_isPossible; ++row) {
         Entry entry{};
         if (!(entry.id = rows.at<int64_t>(kId, row))) continue;  // an event
-        const int64_t op = rows.at<uint8_t>(kOp, row);
+        const auto op = rows.at<Op>(kOp, row);
         entry.flags = rows.at<uint16_t>(kFlagBits, row);
-        entry.holdsPosition = op <= kLastMessage && !(entry.flags & kRejectedBit) &&
-                              rows.at<int64_t>(kParent, row) == 0;
+        entry.holdsPosition =
+            op <= Op::Recv && !(entry.flags & kRejected) && rows.at<int64_t>(kParent, row) == 0;
         entry.issuedNs = rows.at<int64_t>(kIssued, row);
-        const bool isMarked = entry.flags & kMarkBits;
+        const bool isMarked = entry.flags & kDeviceMarks;
         entry.endedNs = rows.at<int64_t>(isMarked ? kDeviceEnded : kDone, row);
         entry.isNotable = rows.at<int32_t>(kError, row) ||
-                          (!entry.endedNs && (isMarked || entry.flags & kWatchedBit));
+                          (!entry.endedNs && (isMarked || entry.flags & kWatched));
         entry.group = rows.at<int32_t>(kGroupId, row);
-        entry.seq = op == kStep ? -1 : 0;
+        entry.seq = op == Op::Step ? -1 : 0;
         if (entry.holdsPosition) {
-            const bool isInBytes = rows.at<int8_t>(kLayer, row) == kNcclLayer &&
-                                   (op == kAllGather || op == kBroadcast);
-            d_isPossible = op <= kLastCollective && op != kAllToAll && !isInBytes;
+            d_isPossible = op <= Op::Coalesced && op != Op::AllToAll;
             entry.seq = std::max<int64_t>(rows.at<int64_t>(kSeq, row), 0);
-            entry.digest = digestOf(rows, row, op);
+            entry.digest = digestOf(rows, row);
         }
         put(entry, start, batch.body.offset + batch.body.length);
     }
@@ -166,12 +144,12 @@ std::optional<SketchTexts> Sketch::finish() const {
             if (entry.isNotable)
                 isNeeded[block] = isNeeded[(at - std::min(at, kFamilyRows)) / kBlockRows] = true;
             if (entry.seq < 0) lastStep = block;
-            if (entry.flags & kMarkBits) {
-                ended.add(entry.endedNs, std::max(entry.issuedNs, deviceFreeNs));
+            if (entry.flags & kDeviceMarks) {
+                ended.add(entry.endedNs - std::max(entry.issuedNs, deviceFreeNs));
                 deviceFreeNs = std::max(deviceFreeNs, entry.endedNs);
             } else if (entry.holdsPosition) {
-                if (openSinceNs) unended.add(entry.issuedNs, openSinceNs);
-                if (entry.endedNs) ended.add(entry.endedNs, entry.issuedNs);
+                if (openSinceNs) unended.add(entry.issuedNs - openSinceNs);
+                if (entry.endedNs) ended.add(entry.endedNs - entry.issuedNs);
                 openSinceNs = entry.endedNs ? 0 : entry.issuedNs;
             }
             calls += entry.holdsPosition;
@@ -192,8 +170,8 @@ std::optional<SketchTexts> Sketch::finish() const {
             append(positions[block], "[" + list({id, sums.firstInBlock, sums.through}) + "]");
         }
     }
-    if (!(flags & kMarkBits)) {
-        for (int64_t lasted : unended.longest) ended.add(lasted, 0);
+    if (!(flags & kDeviceMarks)) {
+        for (int64_t lasted : unended.longest) ended.add(lasted);
     }
     std::string sums, blocks, recent;
     for (const auto& [id, own] : groups) {

@@ -1,96 +1,95 @@
-// How the analyser reads a trace file. pytracer/_readers.pyi describes the results.
-#include <fcntl.h>
+// How the analyser reads the outlines of trace files. pytracer/_readers.pyi describes the results.
 #include <pybind11/stl.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-#include <algorithm>
+#include <map>
 #include <system_error>
 
 #include "python/bindings.h"
 #include "python/checksum.h"
+#include "python/shared_texts.h"
 #include "python/trace_contents.h"
+#include "python/work_ahead.h"
 
 namespace py = pybind11;
 
 namespace pytracer {
 namespace {
 
-py::str decoded(const std::string& text) {
-    PyObject* result = PyUnicode_DecodeUTF8(text.data(), text.size(), "replace");
-    if (!result) throw py::error_already_set();
-    return py::reinterpret_steal<py::str>(result);
-}
+// The events of one name.
+struct Series {
+    std::vector<HashedText> texts;
+    std::vector<int64_t> timesAndPlaces;
+    int64_t latestNs = INT64_MIN;
+};
 
-FileWindow windowOn(const py::buffer& source, uint64_t limit) {
-    const py::buffer_info info = source.request();
-    const std::string_view bytes(static_cast<const char*>(info.ptr), info.size);
-    if (py::isinstance<py::bytes>(source)) return FileWindow(std::string(bytes), limit);
-    return FileWindow(bytes.substr(0, limit));
-}
-
-py::tuple outlineOf(const py::buffer& source, const std::string& layout, bool sketches) {
-    FileWindow file = windowOn(source, UINT64_MAX);
-    ArrowStream stream(file, true);
-    py::object events = py::none(), sketch = py::none();
+struct FileOutline {
+    std::string header;
+    std::optional<std::map<std::string, Series>> events;
     Outline outline;
-    if (stream.layout() == layout) {
-        {
-            const py::gil_scoped_release unlocked;
-            outline = readOutline(file, stream, sketches);
-        }
-        py::list list;
-        for (const StoredEvent& event : outline.events) {
-            list.append(py::make_tuple(decoded(event.name), event.timeNs, decoded(event.detail)));
-        }
-        events = list;
+    uint64_t wholeBytes, size, inode;
+};
+
+FileOutline outlineOf(const Source& source, const std::string& layout, bool sketches) {
+    FileWindow file = source.open(UINT64_MAX);
+    ArrowStream stream(file, true);
+    FileOutline found{stream.header(), {}, {}, 0, file.size(), file.inode()};
+    if (stream.layout() != layout) return found;
+    found.outline = readOutline(file, stream, sketches);
+    found.wholeBytes = stream.wholeBytes();
+    found.events.emplace();
+    int64_t place = 0;
+    for (StoredEvent& event : std::exchange(found.outline.events, {})) {
+        Series& series = (*found.events)[event.name];
+        series.texts.emplace_back(std::move(event.detail));
+        series.timesAndPlaces.insert(series.timesAndPlaces.end(), {event.timeNs, place++});
+        series.latestNs = std::max(series.latestNs, event.timeNs);
     }
-    if (const auto& texts = outline.sketch) {
-        sketch = py::make_tuple(texts->past, texts->blocks, texts->recent);
-    }
-    return py::make_tuple(decoded(stream.header()), events, outline.batches, outline.lastCallNs,
-                          stream.wholeBytes(), file.size(), file.inode(), sketch);
+    return found;
 }
 
-py::tuple callsOf(const py::buffer& source, const std::string& layout, uint64_t start,
-                  uint64_t limit, const std::string& codeCounts) {
-    FileWindow file = windowOn(source, limit);
-    std::optional<py::gil_scoped_release> unlocked(std::in_place);
-    if (!start) file.read(0, file.size());
-    ArrowStream stream(file, false);
-    const std::vector<size_t>& widths = stream.widths();
-    if (stream.layout() != layout) throw Malformed();
-    stream.skipTo(start);
-    file.read(start, file.size() - start);
-    const LatestRows rows(file, stream);
-    unlocked.reset();
+class Outlines {
+  public:
+    Outlines(const std::vector<py::buffer>& files, const std::string& layout, bool sketches)
+        : d_files(files),
+          d_sources(files.begin(), files.end()),
+          d_work(std::vector<uint64_t>(files.size()), [this, layout, sketches](size_t number) {
+              return outlineOf(d_sources[number], layout, sketches);
+          }) {}
 
-    size_t rowBytes = 0;
-    for (size_t width : widths) rowBytes += width;
-    py::bytes columns(nullptr, rows.count() * rowBytes);
-    char* out = PyBytes_AS_STRING(columns.ptr());
-    for (size_t column = 0; column < widths.size(); out += rows.count() * widths[column++]) {
-        rows.copyColumn(column, widths[column], out);
-        if (const uint8_t codes = codeCounts.at(column)) {
-            std::transform(out, out + rows.count(), out,
-                           [codes](uint8_t code) { return code < codes ? code : 0; });
+    py::tuple next() {
+        FileOutline found = nextOf(d_work);
+        py::object events = py::none(), sketch = py::none();
+        if (found.events) events = byName(*found.events);
+        if (const auto& texts = found.outline.sketch) {
+            sketch = py::make_tuple(texts->past, texts->blocks, texts->recent);
         }
+        return py::make_tuple(decoded(found.header), events, found.outline.batches,
+                              found.outline.lastCallNs, found.wholeBytes, found.size, found.inode,
+                              sketch);
     }
-    const SplitTable splits = rows.splits();
-    return py::make_tuple(file.inode(), rows.count(), columns, asBytes(splits.starts),
-                          asBytes(splits.ends), asBytes(splits.values));
-}
 
-void willRead(const std::vector<std::string>& paths, off_t bytes) {
-    for (const std::string& path : paths) {
-        struct stat status;
-        if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
-        const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-        if (descriptor < 0) continue;
-        posix_fadvise(descriptor, 0, bytes, POSIX_FADV_WILLNEED);
-        close(descriptor);
+  private:
+    py::dict byName(std::map<std::string, Series>& events) {
+        py::dict result;
+        for (auto& [name, series] : events) {
+            py::tuple texts(series.texts.size());
+            for (size_t i = 0; i < series.texts.size(); ++i) {
+                texts[i] = d_texts.of(std::move(series.texts[i]));
+            }
+            py::tuple& previous = d_previous[name];
+            if (!texts.equal(previous)) previous = texts;
+            result[d_texts.of(HashedText(name))] =
+                py::make_tuple(previous, asBytes(series.timesAndPlaces), series.latestNs);
+        }
+        return result;
     }
-}
+
+    std::vector<py::buffer> d_files;  // keeps the contents of those in memory
+    std::vector<Source> d_sources;
+    SharedTexts d_texts;
+    std::map<std::string, py::tuple> d_previous;
+    WorkAhead<FileOutline> d_work;
+};
 
 void translate(std::exception_ptr error) {
     try {
@@ -107,11 +106,11 @@ void translate(std::exception_ptr error) {
 
 void bindTraces(py::module_& module) {
     py::register_local_exception_translator(translate);
-    module.def("read_outline", &outlineOf);
-    module.def("read_calls", &callsOf);
+    py::class_<Outlines>(module, "Outlines")
+        .def(py::init<const std::vector<py::buffer>&, const std::string&, bool>())
+        .def("__next__", &Outlines::next);
     module.def("with_checksum",
                [](std::string_view message) { return py::bytes(withChecksum(message)); });
-    module.def("will_read", &willRead, py::call_guard<py::gil_scoped_release>());
 }
 
 }  // namespace pytracer

@@ -56,21 +56,31 @@ int64_t latestTime(FileWindow& file, const Batch& batch) {
     return latest;
 }
 
-}  // namespace
+// `file` must hold all the batches' bytes in its window.
+class LatestRows {
+  public:
+    LatestRows(FileWindow& file, ArrowStream& stream);
 
-Outline readOutline(FileWindow& file, ArrowStream& stream, bool sketches) {
-    Outline outline;
-    Sketch sketch(sketches ? file.size() : 0);
-    Batch batch{}, lastWithCalls{};
-    for (uint64_t start = 0; stream.next(batch); start = stream.wholeBytes()) {
-        ++outline.batches;
-        sketch.add(file, batch, start);
-        if (appendEvents(file, batch, outline.events) < batch.rows) std::swap(batch, lastWithCalls);
+    size_t count() const { return d_count; }
+    void copyColumn(size_t column, size_t width, char* out) const;
+    SplitTable splits() const;
+
+  private:
+    struct Run {
+        size_t batch, from, to, length;
+    };
+
+    template <typename Visit>
+    void forEachCall(Visit visit) const;
+    std::string_view bytes(const Extent& extent) const {
+        return d_file.read(extent.offset, extent.length);
     }
-    if (lastWithCalls.rows) outline.lastCallNs = latestTime(file, lastWithCalls);
-    outline.sketch = sketch.finish();
-    return outline;
-}
+
+    FileWindow& d_file;
+    std::vector<Batch> d_batches;
+    std::vector<Run> d_runs;  // in file order, so that later rows overwrite earlier ones
+    size_t d_count;
+};
 
 template <typename Visit>
 void LatestRows::forEachCall(Visit visit) const {
@@ -143,6 +153,39 @@ SplitTable LatestRows::splits() const {
     } catch (const Malformed&) {
         return {};  // the other columns are still of use
     }
+    return table;
+}
+
+}  // namespace
+
+Outline readOutline(FileWindow& file, ArrowStream& stream, bool sketches) {
+    Outline outline;
+    Sketch sketch(sketches ? file.size() : 0);
+    Batch batch{}, lastWithCalls{};
+    for (uint64_t start = 0; stream.next(batch); start = stream.wholeBytes()) {
+        ++outline.batches;
+        sketch.add(file, batch, start);
+        if (appendEvents(file, batch, outline.events) < batch.rows) std::swap(batch, lastWithCalls);
+    }
+    if (lastWithCalls.rows) outline.lastCallNs = latestTime(file, lastWithCalls);
+    outline.sketch = sketch.finish();
+    return outline;
+}
+
+std::shared_ptr<CallTable> readCalls(FileWindow& file, uint64_t start) {
+    if (!start) file.read(0, file.size());
+    ArrowStream stream(file, false);
+    const auto& widths = CallTable::kWidths;
+    if (!std::equal(widths.begin(), widths.end(), stream.widths().begin(), stream.widths().end())) {
+        throw Malformed();
+    }
+    stream.skipTo(start);
+    file.read(start, file.size() - start);
+    const LatestRows rows(file, stream);
+    auto table = std::make_shared<CallTable>(rows.count());
+    for (size_t i = 0; i < widths.size(); ++i) rows.copyColumn(i, widths[i], table->column(i));
+    table->dropUnknownCodes();
+    table->splits = rows.splits();
     return table;
 }
 

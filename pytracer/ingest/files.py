@@ -41,7 +41,7 @@ def read_other_files(
         for path in paths:
             reader.read("<stdin>" if str(path) == "-" else str(path), read_chunks(path, advance))
     for url, data in objects:
-        if not is_no_evidence(Path(url), data[:64] or b" "):
+        if not is_no_evidence(url, data[:64] or b" "):
             reader.read(url, _chunks_in(data))
     return reader.found()
 
@@ -69,7 +69,7 @@ class _Reader:
             with closing(chunks):
                 for member in Unpacker(Path(name), name, self._problems).members(chunks):
                     names.append(member.name)
-                    if member.name == name or not is_no_evidence(Path(member.name), member.first):
+                    if member.name == name or not is_no_evidence(member.name, member.first):
                         self._read_member(member)
             if not names and len(self._problems) == known:
                 self._problems.append(_("{path} is empty", path=name))
@@ -99,7 +99,7 @@ class _Reader:
     def _read_contents(self, name: str, first: bytes, rest: Iterator[bytes]) -> Dump | None:
         if not first:
             raise Unreadable(N_("{path} is empty"))
-        if is_trace(Path(name), first):
+        if is_trace(name, first):
             self._traces.append((name, data := held(chain([first], rest), self._room)))
             self._room -= len(data)
             return None

@@ -14,19 +14,20 @@ PathLike = str | os.PathLike[str]
 _OUR_JSON = (b'{"metadata": {"verdict"', b'{"schema": 1, "verdict"')  # Perfetto's, a report
 
 
-def files_in(paths: Sequence[PathLike]) -> Iterator[Path]:
+def files_in(paths: Sequence[PathLike]) -> Iterator[str]:
+    """As text: for 100,000 ranks, Path objects would take seconds."""
     for path in dict.fromkeys(map(Path, paths)):
         if os.path.isdir(path):
             if not os.access(path, os.R_OK | os.X_OK):
                 raise PytracerError(f"{path}: permission denied")
             yield from _walk(path)
         elif str(path) == "-" or os.path.exists(path):
-            yield path
+            yield str(path)
         else:
             raise PytracerError(f"{path}: no such file or directory")
 
 
-def _walk(directory: Path) -> Iterator[Path]:
+def _walk(directory: Path) -> Iterator[str]:
     """Hidden files are the collectors' own, such as a file being rewritten."""
     top = directory.resolve()
     seen = {top, *top.parents}  # a link may lead in a circle, or to everything
@@ -37,23 +38,24 @@ def _walk(directory: Path) -> Iterator[Path]:
             if (real := Path(os.path.realpath(path))) not in seen:
                 seen.add(real)
                 directories.append(path.name)
-        for path in (Path(root, name) for name in sorted(names) if not name.startswith(".")):
-            if os.path.isfile(path) and not is_no_evidence(path):
-                yield path
+        folder = os.path.join(root, "").removeprefix("./")
+        for file in (folder + name for name in sorted(names) if not name.startswith(".")):
+            if os.path.isfile(file) and not is_no_evidence(file):
+                yield file
 
 
-def is_no_evidence(path: Path, start: bytes = b"") -> bool:
+def is_no_evidence(path: str, start: bytes = b"") -> bool:
     """Reports and exports, which users keep beside traces, and programs, which quote errors."""
-    if path.suffix == ".json":
+    if path.endswith(".json"):
         return (start or _start_of(path)).startswith(_OUR_JSON)
-    return path.suffix in (".html", ".parquet", ".prom", ".py", ".pyc")
+    return path.endswith((".html", ".parquet", ".prom", ".py", ".pyc"))
 
 
-def is_trace(path: Path, start: bytes = b"") -> bool:
-    return path.suffix == ".arrow" or (start or _start_of(path)).startswith(STREAM_MAGIC)
+def is_trace(path: str, start: bytes = b"") -> bool:
+    return path.endswith(".arrow") or (start or _start_of(path)).startswith(STREAM_MAGIC)
 
 
-def _start_of(path: Path) -> bytes:
+def _start_of(path: str) -> bytes:
     """Empty for a pipe, which can be read only once."""
     try:
         with open(path if os.path.isfile(path) else os.devnull, "rb") as file:

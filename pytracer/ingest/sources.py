@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from pytracer.common.errors import PytracerError
-from pytracer.common.message import _
+from pytracer.common.message import N_, _
 from pytracer.common.progress_bars import counted
 from pytracer.common.store import BUNDLES, checked_url, is_url
 from pytracer.ingest.paths import PathLike, files_in, is_trace
 from pytracer.trace.process import Process
-from pytracer.trace.read import NotATrace, read_file
-from pytracer.trace.read_ahead import read_ahead
+from pytracer.trace.read import File, NotATrace, read_files
 from pytracer.trace.runs import Run, sort_into_runs
 from pytracer.trace.trace import Trace
-from pytracer.trace.volumes import VOLUME, ReadBeside
+from pytracer.trace.volumes import VOLUME
 
 _LOG_RUN = "log"
 
@@ -31,17 +31,18 @@ def load_attempts(
     """
     if not paths:
         raise PytracerError("no path given")
-    traced: list[Process] = []
+    files: list[File] = []
     others: list[Path] = []
     problems: list[str] = []
     urls = [checked_url(str(path)) for path in paths if is_url(path)]
-    local = files_in([path for path in paths if not is_url(path)])
-    files = [path for path in local if not VOLUME.fullmatch(path.name)]
-    for path in read_ahead(counted(files, "reading", "file"), files):
+    for path in files_in([path for path in paths if not is_url(path)]):
+        if VOLUME.fullmatch(os.path.basename(path)):
+            continue
         if is_trace(path):
-            traced += _read_trace(path, problems)
+            files.append(File(path))
         else:
-            others.append(path)
+            others.append(Path(path))
+    traced = _read_traces(files, problems)
     damaged = bool(problems)
     launches: list[list[Process]] = []
     if others or urls:
@@ -69,32 +70,32 @@ def _read_packed(files: list[tuple[str, bytes]], problems: list[str]) -> list[Pr
     from pytracer.ingest.objects import read_volume
 
     volumes = {Path(name).name: data for name, data in files if VOLUME.fullmatch(Path(name).name)}
-    traced: list[Process] = []
+    traces = []
     for name, data in files:
         url, is_bundled, _rest = name.rpartition(f"/{BUNDLES}/")
         is_uploaded = is_url(url) and is_bundled
         beside = partial(read_volume, url) if is_uploaded else partial(_read_held, volumes)
         if Path(name).name not in volumes:
-            traced += _read_trace(Path(name), problems, data, beside)
-    return traced
+            traces.append(File(str(Path(name)), data, beside))
+    return _read_traces(traces, problems)
 
 
 def _read_held(volumes: dict[str, bytes], name: str, offset: int, length: int) -> bytes:
     return volumes.get(name, b"")[offset : offset + length]
 
 
-def _read_trace(
-    path: Path, problems: list[str], data: bytes | None = None, beside: ReadBeside | None = None
-) -> list[Process]:
-    try:
-        contents = read_file(path, data, beside)
-    except NotATrace as error:
-        problems.append(str(error))
-        return []
-    if contents.cut_off:
-        contents.process.cut_off = True
-        problems.append(_("{path} is cut off or damaged; its last records are missing", path=path))
-    return [contents.process]
+def _read_traces(files: list[File], problems: list[str]) -> list[Process]:
+    traced = []
+    for file, found in zip(counted(files, "reading", "file"), read_files(files), strict=True):
+        if isinstance(found, NotATrace):
+            problems.append(str(found))
+            continue
+        if found.cut_off:
+            found.process.cut_off = True
+            cut = N_("{path} is cut off or damaged; its last records are missing")
+            problems.append(_(cut, path=file.path))
+        traced.append(found.process)
+    return traced
 
 
 def _nothing_in(paths: Sequence[PathLike]) -> str:

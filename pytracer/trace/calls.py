@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pytracer.trace.schema import CODES, ROW, ROW_NAMES
+from pytracer._readers import CallTable
+from pytracer.trace.schema import CODES, COLUMNS, ROW, ROW_NAMES
 from pytracer.trace.vocabulary import (
     NO_GROUP,
     NO_PEER,
@@ -22,6 +24,10 @@ from pytracer.trace.vocabulary import (
 )
 
 Column = NDArray[Any]
+
+
+def as_column(numbers: bytes) -> Column:
+    return np.frombuffer(numbers, np.int64)
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +65,7 @@ class Call:
 
 
 _CALL_FIELDS = [field.name for field in fields(Call) if field.name in ROW_NAMES]
+_STARTS = dict(zip(ROW_NAMES, accumulate([0, *(d.itemsize for _, d in COLUMNS)]), strict=False))
 _CODED_FIELDS = [(_CALL_FIELDS.index(name), list(codes)) for name, codes in CODES.items()]
 
 
@@ -90,6 +97,19 @@ class _Selected(dict[str, Column]):
         return column
 
 
+class _InTable(dict[str, Column]):
+    """Views a column when it is first used: aligning a rank seldom needs any."""
+
+    def __init__(self, table: CallTable):
+        self.table = table
+
+    def __missing__(self, name: str) -> Column:
+        rows = len(self.table)
+        view = np.frombuffer(memoryview(self.table), ROW[name], rows, rows * _STARTS[name])
+        self[name] = view
+        return view
+
+
 class Calls:
     """Calls in order of issue. `calls["seq"]` is a numpy column; `calls.row(i)` is a `Call`."""
 
@@ -107,6 +127,20 @@ class Calls:
         lengths = np.array([len(call.splits) for call in listed], np.int64)
         return cls(rows, Splits.from_lengths(lengths, values) if len(values) else None)
 
+    @classmethod
+    def in_table(cls, table: CallTable) -> Calls:
+        parts = table.splits()
+        splits = Splits(*map(as_column, parts)) if parts else None
+        return cls(_InTable(table), splits)
+
+    def table(self) -> CallTable:
+        """As native code reads them. That takes a copy, unless they came from there."""
+        if isinstance(self._columns, _InTable):
+            return self._columns.table
+        ragged = (self.splits.starts, self.splits.ends, self.splits.values) if self.splits else ()
+        columns = [np.asarray(self[name], dtype) for name, dtype in COLUMNS]
+        return CallTable(columns, [np.asarray(part, np.int64) for part in ragged])
+
     def __len__(self) -> int:
         return len(self["call"])
 
@@ -114,7 +148,10 @@ class Calls:
         return self._columns[name]
 
     def row(self, index: int) -> Call:
-        values = [self._columns[name].item(index) for name in _CALL_FIELDS]
+        if isinstance(self._columns, _InTable) and index >= 0:
+            values = list(self._columns.table.row(index))
+        else:
+            values = [self._columns[name].item(index) for name in _CALL_FIELDS]
         for at, members in _CODED_FIELDS:
             values[at] = members[values[at]]
         if self.splits is not None:

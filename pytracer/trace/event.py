@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import sys
 from collections.abc import Mapping
@@ -9,6 +10,7 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from pytracer.common.redaction import redact_text
 from pytracer.trace.events import Fact
@@ -39,7 +41,7 @@ _WITHOUT_PROSE = (
     "shutdown",
     "function",
 )
-_SHORT_LIST_CHARS = 200  # every member lists a group's ranks, so a longer list is kept only once
+_SHORT_TEXT_CHARS = 300
 _OTHER_TIMES = {"alive": "polled_ns", "snapshot": "round"}
 _redact_text = lru_cache(maxsize=4096)(redact_text)  # ranks say much the same
 
@@ -66,10 +68,7 @@ class Event:
     def decoded(self, kind: type[_Fact]) -> _Fact:
         """Raises ValueError if a value has the wrong type. Null counts as absent."""
         if self._fact is None:
-            data = {key: value for key, value in self._parsed().items() if value is not None}
-            if type(ranks := data.get("ranks")) is str and len(ranks) > _SHORT_LIST_CHARS:
-                data["ranks"], self._data = sys.intern(ranks), data
-            self._fact = msgspec.convert({**data, "time_ns": self.time_ns}, kind)
+            self._fact = replace(self._undated(kind), time_ns=self.time_ns)
         fact: _Fact = self._fact
         return fact
 
@@ -88,6 +87,14 @@ class Event:
     def __repr__(self) -> str:
         return f"Event({self.name!r}, {self.time_ns}, {self.json})"
 
+    def _undated(self, kind: type[_Fact]) -> Fact:
+        if isinstance(self._data, str) and len(self._data) <= _SHORT_TEXT_CHARS:
+            return _short_fact(kind.NAME, self._data, kind)
+        data = dict(self._parsed())
+        if type(ranks := data.get("ranks")) is str:  # every member lists them; one copy is kept
+            data["ranks"], self._data = sys.intern(ranks), data
+        return _converted(data, kind)
+
     def _parsed(self) -> Mapping[str, Any]:
         if not isinstance(self._data, str):
             return self._data
@@ -99,6 +106,19 @@ class Event:
 
     def _without_secrets(self, data: Mapping[str, Any]) -> Mapping[str, Any]:
         return data if self.name in _WITHOUT_PROSE else _with_prose_redacted(data)
+
+
+@lru_cache(maxsize=1 << 14)  # ranks say much the same
+def _short_fact(name: str, text: str, kind: type[Fact]) -> Fact:
+    if name in _WITHOUT_PROSE:
+        with contextlib.suppress(ValueError):  # several times as quick, but it refuses a null
+            return msgspec.json.decode(text, type=kind)
+    return _converted(Event(name, 0, text).data, kind)
+
+
+def _converted(data: Mapping[str, Any], kind: type[Fact]) -> Fact:
+    known = {key: value for key, value in data.items() if value is not None and key != "time_ns"}
+    return msgspec.convert(known, kind)
 
 
 def _with_prose_redacted(data: Mapping[str, Any]) -> dict[str, Any]:

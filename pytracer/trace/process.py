@@ -6,16 +6,17 @@ import contextlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, TypeVar
+from typing import Literal
 
 from pytracer.common.ranges import unfold
 from pytracer.trace import events
 from pytracer.trace.calls import Calls
 from pytracer.trace.event import Event as Event
+from pytracer.trace.event_log import EventLog, StoredEvents
 from pytracer.trace.events import Frame as Frame
 from pytracer.trace.sees import BY_ORIGIN
 
-_Fact = TypeVar("_Fact", bound=events.Fact)
+Stretch = tuple[bytes | memoryview, int, int, int]  # of a file, as pytracer._readers takes it
 Origin = Literal["trace", "snapshot", "dump", "log"]
 # What reading an event raises if its file is damaged, or comes from a stranger.
 DAMAGE = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
@@ -81,28 +82,30 @@ class Storage:
         """Of old calls, oldest first."""
         return ()
 
+    @property
+    def recent_stretch(self) -> Stretch | None:
+        """Where `read` finds the calls if it is given no blocks, if that is one place."""
+        return None
+
     def read(self, blocks: Sequence[events.Block] | None) -> Calls:
         return self._calls if isinstance(self._calls, Calls) else self._calls()
 
 
-class Process:
+class Process(EventLog):
     """Events are held in memory. Calls are loaded on demand, so that a job of any size fits."""
 
     def __init__(
         self,
         source: str,
         header: Header,
-        recorded: Iterable[Event] = (),
+        recorded: Iterable[Event] | StoredEvents = (),
         calls: Calls | Callable[[], Calls] | Storage | None = None,
         last_call_ns: int = 0,
     ):
+        super().__init__(recorded)
         self.source = source
         self.header = header
         self.sees = BY_ORIGIN[header.origin]
-        self.events = tuple(recorded)
-        self._by_name: dict[str, list[Event]] = {}
-        for event in self.events:
-            self._by_name.setdefault(event.name, []).append(event)
         self.cut_off = False  # the file lost its end, so the process did more than is known
         calls = Calls.of(()) if calls is None else calls
         self.storage = calls if isinstance(calls, Storage) else Storage(calls)
@@ -114,19 +117,6 @@ class Process:
     def calls(self, blocks: Sequence[events.Block] | None = None) -> Calls:
         """All that are kept; or the first, the recent and the unfinished, and those in `blocks`."""
         return self.storage.read(blocks)
-
-    def named(self, name: str) -> list[Event]:
-        return list(self._by_name.get(name, ()))
-
-    def all(self, kind: type[_Fact]) -> list[_Fact]:
-        return [event.decoded(kind) for event in self._by_name.get(kind.NAME, ())]
-
-    def last(self, name: str) -> Event | None:
-        return self._by_name.get(name, [None])[-1]
-
-    def latest(self, kind: type[_Fact]) -> _Fact | None:
-        found = self._by_name.get(kind.NAME)
-        return found[-1].decoded(kind) if found else None
 
     @cached_property
     def rank(self) -> int | None:
@@ -144,8 +134,7 @@ class Process:
 
     @cached_property
     def last_seen_ns(self) -> int:
-        times = (event.time_ns for event in self.events)
-        return max(self.header.started_ns, self._last_call_ns, *times)
+        return max(self.header.started_ns, self._last_call_ns, self.last_event_ns)
 
     @cached_property
     def groups(self) -> dict[int, Group]:
@@ -186,7 +175,7 @@ class Process:
     @cached_property
     def code_key(self) -> int:
         """Equal for processes whose sites mean the same, as those of most ranks do."""
-        return hash(tuple(event.json for event in self._by_name.get("site", ())))
+        return hash(self.texts("site"))
 
     def label(self, label: int) -> str:
         return self._texts("label", "id").get(label, "")

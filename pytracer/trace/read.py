@@ -5,24 +5,25 @@ from __future__ import annotations
 import io
 import json
 import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
+from typing import NamedTuple, get_args
 
 import msgspec
 
-from pytracer._readers import read_outline
+from pytracer._readers import Outlines
 from pytracer.common.errors import PytracerError
 from pytracer.common.message import N_, _
+from pytracer.trace.event_log import StoredEvents
 from pytracer.trace.events import Alive, Fact, Function, Logged, Past, StoredHistory
-from pytracer.trace.process import DAMAGE, Event, Header, Origin, Process, Storage
+from pytracer.trace.process import DAMAGE, Header, Origin, Process, Storage
 from pytracer.trace.schema import FORMAT_VERSION, LAYOUT
 from pytracer.trace.snapshot import Snapshot
 from pytracer.trace.stored import CollectorsFile, Extent, SketchedFile
 from pytracer.trace.volumes import ReadBeside
 
 STREAM_MAGIC = b"\xff\xff\xff\xff"
-_OF_STORAGE = ("past", "blocks", "trimmed")
 _PAST = msgspec.json.Decoder(Past)
 _ORIGINS = get_args(Origin)
 # There can be thousands of `alive` events, and only the last is read. Others are rarely used.
@@ -42,45 +43,68 @@ class Contents:
     cut_off: bool
 
 
-def read_file(
-    path: Path, data: bytes | None = None, beside: ReadBeside | None = None, whole: bool = False
-) -> Contents:
-    """`data` is the contents of a file that is not on disk, and `beside` reads its neighbours.
+class File(NamedTuple):
+    path: str
+    data: bytes | None = None  # the contents of one that is not on disk
+    beside: ReadBeside | None = None  # reads that one's neighbours
 
-    With `whole`, every call in the file counts as recent, however long the file is.
-    """
-    name = os.fsencode(path) if data is None else memoryview(data)
+
+def read_file(path: Path, whole: bool = False) -> Contents:
+    """With `whole`, every call in the file counts as recent, however long the file is."""
+    (found,) = read_files([File(str(path))], whole)
+    if isinstance(found, NotATrace):
+        raise found
+    return found
+
+
+def read_files(files: Sequence[File], whole: bool = False) -> Iterator[Contents | NotATrace]:
+    names = [os.fsencode(path) if data is None else memoryview(data) for path, data, _ in files]
+    outlines, checked = Outlines(names, LAYOUT, not whole), dict[str, tuple[str, ...]]()
+    for file in files:
+        try:
+            yield _read_next(outlines, file, checked)
+        except NotATrace as error:
+            yield error
+
+
+def _read_next(outlines: Outlines, file: File, checked: dict[str, tuple[str, ...]]) -> Contents:
+    path = file.path
     try:
-        outline = read_outline(name, LAYOUT, not whole)
+        outline = next(outlines)
     except OSError as error:
         raise NotATrace(_("{path} cannot be read: {why}", path=path, why=error.strerror)) from None
     except ValueError:
-        raise NotATrace(_why_malformed(path, data)) from None
+        raise NotATrace(_why_malformed(Path(path), file.data)) from None
     header_json, events, batches, last_call_ns, whole_bytes, size, inode, sketch = outline
     header = _header(path, header_json)
     if events is None:
         raise NotATrace(_("{path} is damaged: its columns are not those of a trace", path=path))
     if batches < 2 and not (events or last_call_ns):  # the first holds only the dictionaries
         raise NotATrace(_("{path} is cut off before its first record", path=path))
-    extent = Extent(os.path.abspath(path), data, inode, whole_bytes)
-    texts = {name: text for name, _time_ns, text in events if name in _OF_STORAGE}
-    recorded = [Event(*event) for event in events if event[0] not in ("past", "blocks")]
+    extent = Extent(os.path.abspath(path), file.data, inode, whole_bytes)
+    sums, blocks = events.pop("past", None), events.pop("blocks", None)
     try:
         storage: Storage
-        if sketch and not texts:
+        if sketch and not (sums or blocks or "trimmed" in events):
             storage = SketchedFile(extent, _PAST.decode(sketch[0]), *sketch[1:])
         else:
-            past = _PAST.decode(texts["past"]) if "past" in texts else None
-            storage = CollectorsFile(extent, past, texts.get("blocks", ""), header, beside, _reopen)
-        process = Process(str(path), header, recorded, storage, last_call_ns)
-        for event in process.events:
-            if kind := _CHECKED_BY_NAME.get(event.name):
-                event.decoded(kind)
-        process.latest(Alive)
-        process.groups.keys()
+            past, index = sums and _PAST.decode(sums[0][-1]), blocks[0][-1] if blocks else ""
+            storage = CollectorsFile(extent, past, index, header, file.beside, _reopen)
+        process = Process(path, header, events, storage, last_call_ns)
+        _check(process, events, checked)
     except DAMAGE as error:
         raise NotATrace(_("{path} is damaged: {why}", path=path, why=error)) from None
     return Contents(process, whole_bytes, cut_off=whole_bytes < size)
+
+
+def _check(process: Process, events: StoredEvents, checked: dict[str, tuple[str, ...]]) -> None:
+    """`checked` has the texts that passed last, which are often those of the next rank too."""
+    for name, (texts, _numbers, _latest_ns) in list(events.items()):
+        if (kind := _CHECKED_BY_NAME.get(name)) and texts is not checked.get(name):
+            process.all(kind)
+            checked[name] = texts
+    process.latest(Alive)
+    process.groups.keys()
 
 
 def _reopen(path: Path) -> Storage:
@@ -99,7 +123,7 @@ def _why_malformed(path: Path, data: bytes | None) -> str:
     return _("{path} is not a trace", path=path)
 
 
-def _header(path: Path, text: str) -> Header:
+def _header(path: str, text: str) -> Header:
     try:
         fields = json.loads(text)
         version = int(fields["format"])

@@ -7,7 +7,7 @@ from enum import Enum, auto
 import numpy as np
 
 from pytracer.common.libraries import LIBRARIES
-from pytracer.trace.calls import Call, Calls, Column
+from pytracer.trace.calls import Call, Calls, Column, as_column
 from pytracer.trace.vocabulary import (
     DTYPE_BYTES,
     NO_PEER,
@@ -29,7 +29,7 @@ _COPY_BYTES = [Layer[name.upper()] for name, library in LIBRARIES.items() if lib
 _USES_INPUT = np.array([op in _BY_INPUT for op in Op], np.int64)
 _USES_OUTPUT = np.array([op in _BY_OUTPUT for op in Op], np.int64)
 _HAS_SHARES = np.array([op in _WITH_SHARES for op in Op])
-_ODD = [np.int64(n) for n in (0x2545F4914F6CDD1D, 0x5851F42D4C957F2D, 0x369DEA0F31A53F85)]
+_ODD = [np.int64(n) for n in (0x2545F4914F6CDD1D, 0x5851F42D4C957F2D)]
 
 
 class Field(Enum):
@@ -43,25 +43,8 @@ class Field(Enum):
 
 
 def signatures(calls: Calls) -> Column:
-    """A number per call. Calls with equal numbers agree; `differences` decides for the rest.
-
-    The digests in stored traces are sums of these, so a change here needs a new format version.
-    """
-    op = calls["op"].astype(np.intp)
-    count = calls["count_in"] * _USES_INPUT[op] + calls["count_out"] * _USES_OUTPUT[op]
-    codes = (op << 16) | (calls["dtype"].astype(np.intp) << 8) | calls["reduce_op"]
-    if calls["layer"].any():
-        as_bytes = _as_bytes(calls)
-        count = np.where(as_bytes, count * np.array(DTYPE_BYTES)[calls["dtype"]], count)
-        codes = np.where(as_bytes, op << 16, codes)
-    result = count * _ODD[0] + (codes | calls["peer"].astype(np.int64) << 32) * _ODD[1]
-    result += calls["label"] * _ODD[2]
-    if calls.splits is not None:
-        rows = np.flatnonzero(_HAS_SHARES[op] & (calls.splits.ends > calls.splits.starts))
-        for row in rows.tolist():
-            shares = np.array(calls.splits.of(row), np.int64)
-            result[row : row + 1] += shares @ _scramble(np.arange(1, len(shares) + 1))
-    return np.asarray(result)
+    """A number per call. Calls with equal numbers agree; `differences` decides for the rest."""
+    return as_column(calls.table().signatures())
 
 
 def known_fields(calls: Calls) -> Column:

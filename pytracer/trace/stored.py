@@ -14,13 +14,11 @@ import numpy as np
 from pytracer._readers import read_calls
 from pytracer.common.errors import PytracerError
 from pytracer.common.message import N_, _
-from pytracer.trace.calls import Calls, Splits, merged
+from pytracer.trace.calls import Calls, merged
 from pytracer.trace.events import Block, Past
-from pytracer.trace.process import Header, Storage
-from pytracer.trace.schema import CODES, COLUMNS, LAYOUT, ROW_NAMES
+from pytracer.trace.process import Header, Storage, Stretch
 from pytracer.trace.volumes import ReadBeside, decode_block, read_from, volume_name
 
-_CODE_COUNTS = bytes(len(CODES.get(name, ())) for name in ROW_NAMES)
 _MOST_TRIES = 3
 
 
@@ -37,22 +35,14 @@ class Extent:
     inode: int
     whole_bytes: int
 
-    def calls(self, start: int = 0, end: int = 2**63) -> Calls:
+    def stretch(self, start: int = 0, end: int = 2**63) -> Stretch:
         file = os.fsencode(self.path) if self.data is None else memoryview(self.data)
-        try:
-            found = read_calls(file, LAYOUT, start, min(end, self.whole_bytes), _CODE_COUNTS)
-        except (OSError, ValueError):
-            found = None
-        if found is None or found[0] != self.inode:
+        return file, self.inode, start, min(end, self.whole_bytes)
+
+    def calls(self, start: int = 0, end: int = 2**63) -> Calls:
+        if (table := read_calls(self.stretch(start, end))) is None:
             raise Replaced(f"{self.path} changed while it was read; try again")
-        _inode, count, data, *splits = found
-        columns, offset = {}, 0
-        for name, dtype in COLUMNS:
-            columns[name] = np.ndarray((count,), dtype, data, offset)
-            offset += count * dtype.itemsize
-        if not splits[-1]:
-            return Calls(columns)
-        return Calls(columns, Splits(*(np.frombuffer(part, np.int64) for part in splits)))
+        return Calls.in_table(table)
 
 
 class _Indexed(Storage):
@@ -78,6 +68,10 @@ class CollectorsFile(_Indexed):
     ):
         super().__init__(extent, past, index)
         self._header, self._beside, self._reopen = header, beside, reopen
+
+    @property
+    def recent_stretch(self) -> Stretch:
+        return self.extent.stretch()
 
     def read(self, blocks: Sequence[Block] | None) -> Calls:
         recent = self._recent()  # first, since it may bring a newer index

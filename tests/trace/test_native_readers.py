@@ -7,20 +7,27 @@ import shutil
 import pyarrow as pa
 import pytest
 
-from pytracer.trace.vocabulary import Op
+from pytracer.trace.vocabulary import Flag, Op
 from support.environments import CHECKOUT, check, need_program
 from support.processes import JOBS, run
 from support.spoiling import VISIBLE_DAMAGE, flip_bits
 from support.synthetic import world, write
 
 READERS = ("arrow_stream", "sketch", "trace_contents", "plain_pickle")
-SANITIZED = ("-std=c++17", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+SANITIZED = (
+    "-std=c++17",
+    "-g",
+    "-fwrapv",
+    "-fsanitize=address,undefined",
+    "-fno-sanitize-recover=all",
+)
 WITHOUT_RANDOM_ADDRESSES = ("setarch", "--addr-no-randomize")  # older sanitizers need that
 COPIES = 400
 
 
 def build(compiler, program, *flags):
     sources = [CHECKOUT / f"csrc/python/{name}.cpp" for name in READERS]
+    sources += (CHECKOUT / "csrc/analysis").glob("*.cpp")
     driver = JOBS / "native/read_files.cpp"
     check(compiler, *SANITIZED, *flags, "-I", CHECKOUT / "csrc", driver, *sources, "-o", program)
     return [*WITHOUT_RANDOM_ADDRESSES, program]
@@ -30,6 +37,8 @@ def build(compiler, program, *flags):
 def samples(tmp_path):
     (rank,) = world(1)
     rank.call(Op.ALL_TO_ALL, splits=(3, 5))
+    rank.call(Op.ALL_GATHER, splits=(3, 5), flags=Flag.DEVICE_TIMED, parent=1)
+    rank.call(Op.SEND, flags=Flag.DEVICE_MARKED | Flag.CAPTURED, error=1)
     (trace,) = write(tmp_path / "samples", [rank])
     table = pa.ipc.open_stream(trace).read_all()
     with pa.ipc.new_stream(trace.with_name("without-checksums"), table.schema) as writer:

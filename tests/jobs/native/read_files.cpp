@@ -7,6 +7,7 @@
 #include <iostream>
 #include <iterator>
 
+#include "analysis/survey.h"
 #include "python/plain_pickle.h"
 #include "python/trace_contents.h"
 
@@ -20,20 +21,17 @@ void readTrace(const std::string& path) {
     FileWindow file(path, UINT64_MAX);
     ArrowStream outline(file, true);
     // The bindings refuse any layout but their own.
-    const std::vector<size_t>& widths = outline.widths();
-    if (widths.size() <= kDoneColumn) return;
-    if (widths[kCallColumn] != 8 || widths[kIssuedColumn] != 8 || widths[kDoneColumn] != 8) return;
+    const auto& widths = CallTable::kWidths;
+    if (outline.widths() != std::vector<size_t>(widths.begin(), widths.end())) return;
     readOutline(file, outline, true);
 
     FileWindow whole(path, UINT64_MAX);  // past bad checksums too, which a stranger could mend
-    whole.read(0, whole.size());
-    ArrowStream stream(whole, false);
-    const LatestRows rows(whole, stream);
-    for (size_t column = 0; column < widths.size(); ++column) {
-        std::vector<char> values(rows.count() * widths[column]);
-        rows.copyColumn(column, widths[column], values.data());
+    const auto calls = readCalls(whole, 0);
+    for (bool trustsPoller : {false, true}) {
+        const Survey survey(calls, {1, 0, {5}, 100, true, trustsPoller, {{0, 1, 0, INT64_MAX}}});
+        const int64_t positions[] = {INT64_MIN, 1, 2, INT64_MAX};
+        survey.timings.sample(0, positions, std::size(positions));
     }
-    rows.splits();
     ++traces;
 }
 

@@ -9,6 +9,7 @@ import numpy as np
 from pytracer.analysis.model.calls.align import Aligner
 from pytracer.analysis.model.calls.inferred_waits import add_inferred_waits, add_teardown_waits
 from pytracer.analysis.model.calls.recall import Recall, blocks_between
+from pytracer.analysis.model.calls.survey import surveys_of
 from pytracer.analysis.model.calls.trimmed_history import restore_divergence
 from pytracer.analysis.model.calls.wait_graph import BlockedCall, WaitGraph
 from pytracer.analysis.model.state import GroupState, Member, RankState, Wait
@@ -17,7 +18,6 @@ from pytracer.common.ranges import MAX_RANKS
 from pytracer.trace.calls import Call, Calls, Column
 from pytracer.trace.events import Neighbours, Trimmed
 from pytracer.trace.process import Process
-from pytracer.trace.read_ahead import read_ahead
 from pytracer.trace.sees import Sees
 from pytracer.trace.snapshot import Snapshot
 from pytracer.trace.trace import Trace, step_numbers
@@ -50,9 +50,10 @@ class Alignment:
         trace, snapshots = self.trace, _snapshots_of(self.trace)
         any_trimmed = not checks_past and any(p.latest(Trimmed) for p in trace.processes)
         aligner = Aligner(self._recall, any_trimmed, checks_past)
-        files = [process.source for process in trace.ranks.values()]
-        for rank, process in read_ahead(counted(trace.ranks.items(), "aligning", "rank"), files):
-            aligner.add(rank, process, snapshots.get((process.header.host, process.header.pid), ()))
+        surveys = surveys_of(list(trace.ranks.values()), self._recall)
+        for rank, process in counted(trace.ranks.items(), "aligning", "rank"):
+            own = snapshots.get((process.header.host, process.header.pid), ())
+            aligner.add(RankState(rank, process, snapshots=own), next(surveys))
         aligner.finish()
         return aligner
 

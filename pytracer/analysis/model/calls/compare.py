@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from pytracer.trace.calls import Column
+from pytracer.trace.calls import Column, as_column
 
 CLASHES_KEPT = 16
 
@@ -13,33 +13,32 @@ class Reference:
     """For each position, the signature of the first member that was seen there."""
 
     def __init__(self) -> None:
-        self._positions: Column = np.empty(0, np.int64)
-        self._signatures: Column = np.empty(0, np.int64)
+        self._positions = self._signatures = b""  # of int64: bytes are much quicker to compare
 
-    def compare(self, positions: Column, signatures: Column) -> dict[int, int]:
+    def compare(self, positions: bytes, signatures: bytes) -> dict[int, int]:
         """Adds a member's sorted history. Returns its first signatures that differ, by position."""
-        shared = min(len(positions), len(self._positions))
-        if (positions[:shared] == self._positions[:shared]).all():
-            clashes = (signatures[:shared] != self._signatures[:shared]).nonzero()[0]
-            if len(positions) > shared:
-                self._positions = positions.copy()
-                self._signatures = np.concatenate([self._signatures, signatures[shared:]])
-        else:
-            at = np.searchsorted(self._positions, positions)
-            nearest = at.clip(max=len(self._positions) - 1)
-            known = self._positions[nearest] == positions
-            clashes = np.flatnonzero(known & (self._signatures[nearest] != signatures))
-            if not known.all():
-                self._positions = np.insert(self._positions, at[~known], positions[~known])
-                self._signatures = np.insert(self._signatures, at[~known], signatures[~known])
-        if not len(clashes):
+        if self._positions.startswith(positions) and self._signatures.startswith(signatures):
             return {}
-        clashes = clashes[:CLASHES_KEPT]
+        if positions.startswith(self._positions) and signatures.startswith(self._signatures):
+            self._positions, self._signatures = positions, signatures
+            return {}
+        return self._merge(as_column(positions), as_column(signatures))
+
+    def _merge(self, positions: Column, signatures: Column) -> dict[int, int]:
+        known, expected = as_column(self._positions), as_column(self._signatures)
+        at = known.searchsorted(positions)
+        is_new = known.take(at, mode="clip") != positions
+        differs = ~is_new & (expected.take(at, mode="clip") != signatures)
+        if is_new.any():
+            self._positions = np.insert(known, at[is_new], positions[is_new]).tobytes()
+            self._signatures = np.insert(expected, at[is_new], signatures[is_new]).tobytes()
+        clashes = differs.nonzero()[0][:CLASHES_KEPT]
         return dict(zip(positions[clashes].tolist(), signatures[clashes].tolist(), strict=True))
 
     def between(self, after: int, through: int) -> tuple[Column, Column]:
-        start, end = np.searchsorted(self._positions, (after, through), "right")
-        return self._positions[start:end], self._signatures[start:end]
+        positions = as_column(self._positions)
+        start, end = positions.searchsorted((after, through), "right")
+        return positions[start:end], as_column(self._signatures)[start:end]
 
 
 class Balance:

@@ -29,7 +29,9 @@ class Recall:
         self.is_needed = False
 
     def of(self, process: Process) -> list[Block]:
-        return sorted(self.blocks.get(process, ()), key=lambda block: (block.volume, block.offset))
+        if process not in self.blocks:
+            return []
+        return sorted(self.blocks[process], key=lambda block: (block.volume, block.offset))
 
     def everything_of(self, processes: Iterable[Process]) -> None:
         self.is_needed = True

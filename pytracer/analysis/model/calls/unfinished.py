@@ -1,109 +1,62 @@
-"""Finds, in one rank's calls, those that did not end well."""
+"""Turns the calls that did not end well, which a rank's survey has found, into its waits."""
 
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
-import numpy as np
-
-from pytracer.analysis.model.calls.device_progress import DeviceProgress
+from pytracer._readers import Survey
+from pytracer.analysis.model.calls.device_progress import is_fresh, last_poll_ns
+from pytracer.analysis.model.calls.survey import context_of
 from pytracer.analysis.model.error_kinds import Failure, classify
 from pytracer.analysis.model.state import GroupState, RankState, Wait
-from pytracer.trace.calls import Call, Calls, Column
-from pytracer.trace.events import Past, WatchdogStatus
-from pytracer.trace.past import LONGEST_WAITS
-from pytracer.trace.trace import holds_position, rows_and_their_causes
-from pytracer.trace.vocabulary import DEVICE_MARKS, Flag, Op
+from pytracer.trace.calls import Call, Calls
+from pytracer.trace.vocabulary import Flag
 
-_MOST_WAITS = 32
-_NO_PAST = Past()
-_NOT_PENDING = (Flag.CAPTURED | Flag.REJECTED).value
+
+class _Pending(NamedTuple):
+    row: int
+    done_ns: int
+    failed_call: int  # the id that has the error's text
+    is_inside: bool  # the call has not returned
+    ends_backward: bool  # only calls of backward() follow it
+    thread_went_ns: int  # when its thread last issued a call
+    device: tuple[int, int] | None  # when the device began it, and when that last got on
 
 
 class Progress:
-    """`rows` selects the calls to match against peers; `done_ns` is when each ended, or 0."""
+    """Fills in how far the rank got. `survey` differs from the one given if marks are stale."""
 
-    def __init__(self, state: RankState, calls: Calls):
-        self._state, self._calls = state, calls
-        flags = calls["flags"]
-        self.rows = holds_position(calls)
-        self.done_ns = calls["done_ns"]
-        self._watched = flags & Flag.WATCHED.value > 0
-        self.failed_call = np.where(calls["error"] != 0, calls["call"], 0)  # it has the text
-        self._captured = flags & _NOT_PENDING > 0
-        self._device: DeviceProgress | None = None
-        state.flags_seen = int(np.bitwise_or.reduce(flags, initial=0))
-        self._past = state.process.storage.past or _NO_PAST
-        state.flags_seen |= self._past.flags
-        if state.flags_seen & Flag.CAPTURED.value:
-            self._captured[rows_and_their_causes(calls, flags & Flag.CAPTURED.value > 0)[1]] = True
-        if state.flags_seen & DEVICE_MARKS or state.process.latest(WatchdogStatus):
-            self._use(DeviceProgress(state, calls))
-        self.failed = self.rows & (self.failed_call != 0)
-        if self.failed.any():
-            self._stop_at_first_failure()
-        self._measure()
-
-    def _use(self, device: DeviceProgress) -> None:
-        self._device = device
-        by_device = device.known & (self.failed_call == 0)
-        self.done_ns = np.where(by_device, device.ended_ns + device.failed_ns, self.done_ns)
-        self.failed_call = np.where(by_device, device.failed_call, self.failed_call)
-        self._watched = self._watched | device.known
-
-    def _stop_at_first_failure(self) -> None:
-        """What a rank does after a collective has failed for good is only clean-up."""
-        calls = self._calls
-        well = self.rows & ~self.failed & (self.done_ns > 0)
-        for group in np.unique(calls["group"][self.failed]):
-            in_group = calls["group"] == group
-            recovered_ns = calls["issued_ns"][in_group & well].max(initial=0)
-            self.failed &= ~(in_group & (self.done_ns > 0) & (self.done_ns < recovered_ns))
-        failures = np.flatnonzero(self.failed)
-        if not len(failures):
+    def __init__(self, state: RankState, survey: Survey):
+        self._state = state
+        self._polled_ns = state.until_ns
+        standstill = self._adopt(survey)
+        if standstill is None:
             return
-        first = failures[np.argmin(self.done_ns[failures])]
-        self._state.failed_ns = int(self.done_ns[first])
-        self._state.failure = self._failure(first)
-        if self._state.failed_ns:
-            self.rows &= calls["issued_ns"] <= self._state.failed_ns
+        answered_ns, moved_ns = standstill
+        self._polled_ns = max(answered_ns, last_poll_ns(state, moved_ns))
+        if not is_fresh(state, self._polled_ns, moved_ns):
+            self._adopt(Survey(survey.calls, context_of(state.process, trusts_poller=False)))
 
-    def _failure(self, row: int) -> Failure:
-        return classify(self._state.process.error_text(int(self.failed_call[row])))
+    def _adopt(self, survey: Survey) -> tuple[int, int] | None:
+        state, past = self._state, self._state.process.storage.past
+        self.survey, self.calls = survey, Calls.in_table(survey.calls)
+        flags, calls, active_ns, usual_ns, is_unknown, failure, standstill = survey.summary()
+        state.flags_seen, state.active_ns, state.usual_wait_ns = flags, active_ns, usual_ns
+        state.calls, state.completion_unknown = calls + (past.calls if past else 0), is_unknown
+        if failure:
+            state.failed_ns, state.failure = failure[0], self._failure(failure[1])
+        return standstill
 
-    def _measure(self) -> None:
-        state, rows = self._state, self.rows.nonzero()[0]
-        issued, done = self._calls["issued_ns"].take(rows), self.done_ns.take(rows)
-        summed = int(self._calls["call"].take(rows).searchsorted(self._past.through, "right"))
-        state.calls = self._past.calls + len(issued) - summed
-        if not len(issued):
-            return
-        state.active_ns = int(max(issued.max(), done.max()))
-        state.completion_unknown = not done[-1] and not self._watched[rows[-1]]
-        # Without a recorded end, the time to the next call is the most that a wait can have been.
-        began = issued[:-1]
-        if self._device:  # time in the queue behind earlier calls is theirs
-            began = np.maximum(began, np.maximum.accumulate(np.append(0, done))[:-2])
-        lasted = np.where(done[:-1] > 0, done[:-1], issued[1:]) - began
-        if self._past.through:
-            lasted = np.append(lasted[summed:], self._past.longest_waits)
-        if len(lasted) >= LONGEST_WAITS:  # a wait seen this often is usual for the job
-            state.usual_wait_ns = int(np.partition(lasted, -LONGEST_WAITS)[-LONGEST_WAITS])
+    def _failure(self, call: int) -> Failure:
+        return classify(self._state.process.error_text(call))
 
     def waits(self, groups: dict[int, GroupState]) -> list[Wait]:
-        """The oldest unfinished calls, and every one that the rank is blocked in."""
-        calls = self._calls
-        open_ = self.rows & (self.done_ns == 0) & ~self._captured
-        if not open_.any() and self._state.failure is None:
-            return []
-        inside = (calls["returned_ns"] == 0) & (calls["issued_ns"] > 0)
-        inside &= self._state.process.sees.life
-        pending = np.flatnonzero((open_ & (self._watched | inside)) | (self.failed & self.rows))
-        held = pending[inside[pending] | (calls["wait_began_ns"][pending] > 0)]
-        kept = (pending[:_MOST_WAITS], held[-_MOST_WAITS:], self._oldest_of_each_queue(pending))
-        chosen = sorted({row for rows in kept for row in rows.tolist()})
-        found = ((row, groups.get(int(calls["group"][row]))) for row in chosen)
-        waits = [self._wait(row, group, bool(inside[row])) for row, group in found if group]
+        waits = []
+        for pending in map(_Pending._make, self.survey.pending()):
+            call = self.calls.row(pending.row)
+            if group := groups.get(call.group):
+                waits.append(self._wait(pending, call, group))
         return [replace(w, blocked=False) if self._is_posted_early(w, waits) else w for w in waits]
 
     def _is_posted_early(self, wait: Wait, waits: list[Wait]) -> bool:
@@ -113,33 +66,23 @@ class Progress:
         is_ahead = any(not later.started and later.call.call > wait.call.call for later in waits)
         return wait.started and not is_ahead and self._state.is_in_host_code
 
-    def _oldest_of_each_queue(self, pending: Column) -> Column:
-        """A host can be hundreds of calls ahead of its device, in any number of groups."""
-        if self._device is None:
-            return pending[:0]
-        calls, marked = self._calls, pending[self._device.known[pending]]
-        peers = (calls["peer"][marked] + 1) * 2 + (calls["op"][marked] == Op.SEND)
-        channels = np.where(calls["op"][marked] >= Op.SEND, peers, 0)
-        queues = calls["group"][marked].astype(np.int64) << 32 | channels
-        return np.sort(marked[np.unique(queues, return_index=True)[1]])[: 2 * _MOST_WAITS]
-
-    def _wait(self, row: int, group: GroupState, inside: bool) -> Wait:
-        state, call = self._state, self._calls.row(row)
-        failure = self._failure(row) if self.failed_call[row] else None
-        device = self._device if self._device and self._device.known[row] else None
-        on_device, traced = device is not None, state.process.sees.life
-        until = int(self.done_ns[row]) or (device.as_of_ns if device else state.until_ns)
+    def _wait(self, pending: _Pending, call: Call, group: GroupState) -> Wait:
+        state, inside = self._state, pending.is_inside
+        failure = self._failure(pending.failed_call) if pending.failed_call else None
+        on_device, traced = pending.device is not None, state.process.sees.life
+        until = pending.done_ns or (self._polled_ns if on_device else state.until_ns)
         waited = max(0, until - call.issued_ns) if call.issued_ns and until else 0
-        if device:  # time in the queue of a device that was getting on is no wait
-            call = replace(call, device_began_ns=int(device.began_ns[row]))
-            moved_ns = max(call.device_began_ns, 0) or int(device.ended_ns[:row].max(initial=0))
-            waited = max(0, until - max(moved_ns, int(device.queued_ns[row])))
+        if pending.device:  # time in the queue of a device that was getting on is no wait
+            began_ns, moved_ns = pending.device
+            call, waited = replace(call, device_began_ns=began_ns), max(0, until - moved_ns)
         in_wait = call.wait_began_ns > 0 and (call.wait_ended_ns == 0 or failure is not None)
         if in_wait and call.wait_ended_ns == 0 and not on_device:
             waited = max(0, until - call.wait_began_ns)
-        if failure is None and self._thread_went_on(call):
+        if failure is None and pending.thread_went_ns > max(call.issued_ns, call.wait_began_ns):
             inside = in_wait = False  # the record of its end was lost
-        blocked = inside or in_wait or self._backward_waits(row, call) or not traced
+        # DDP blocks on its futures at the end of backward(), without calling wait.
+        in_backward = pending.ends_backward and not state.left_cleanly
+        blocked = inside or in_wait or in_backward or not traced
         return Wait(
             state.rank,
             group,
@@ -163,16 +106,4 @@ class Progress:
         main = self._state.process.header.pid
         if call.thread in (0, main) or call.has(Flag.IN_BACKWARD):
             return False
-        return bool((self._calls["thread"][self.rows] == main).any())
-
-    def _thread_went_on(self, call: Call) -> bool:
-        own = self.rows & (self._calls["thread"] == call.thread)
-        later = self._calls["issued_ns"] > max(call.issued_ns, call.wait_began_ns)
-        return bool((own & later).any())
-
-    def _backward_waits(self, row: int, call: Call) -> bool:
-        """DDP blocks on its futures at the end of backward(), without calling wait."""
-        if not call.has(Flag.IN_BACKWARD) or self._state.left_cleanly:
-            return False
-        later = self._calls["flags"][row:][self.rows[row:]]
-        return bool((later & Flag.IN_BACKWARD.value).all())
+        return 0 < main < 2**31 and self.survey.has_thread(main)

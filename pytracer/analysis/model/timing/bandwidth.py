@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pytracer.analysis.model.state import GroupState
-from pytracer.analysis.model.timing.samples import synchronises, timings_of
+from pytracer.analysis.model.timing.timings import timings_of
 from pytracer.trace.calls import Calls, Column
 from pytracer.trace.trace import call_bytes
 from pytracer.trace.vocabulary import Op
@@ -41,9 +41,9 @@ class Rate:
 class _Transfers:
     """A group's collectives, at the positions that its first member finished."""
 
-    def __init__(self, calls: Calls, rows: Column):
+    def __init__(self, calls: Calls, rows: Column, meets: Column):
         self.positions, self.ops = calls["seq"][rows], calls["op"][rows]
-        self.meets = synchronises(calls)[rows]
+        self.meets = meets
         self.shortest = np.full(len(rows), np.iinfo(np.int64).max)
         self.sizes, self.last_began, self.last_ended, self.seen = np.zeros((4, len(rows)), np.int64)
 
@@ -74,7 +74,7 @@ class Bandwidth:
             if len(own) and group.size > 1 and group.group.aligned:
                 rows = times.rows[own]
                 if group not in self._groups:
-                    self._groups[group] = _Transfers(calls, rows)
+                    self._groups[group] = _Transfers(calls, rows, times.synchronises[own])
                 self._groups[group].add(calls["seq"][rows], sizes[rows], began[own], ended[own])
 
     def rates(self) -> list[Rate]:

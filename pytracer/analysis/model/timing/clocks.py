@@ -13,7 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from pytracer.analysis.model.state import RankState
-from pytracer.analysis.model.timing.samples import GroupSamples, Sample, Samples
+from pytracer.analysis.model.timing.samples import GroupSamples, Samples
+from pytracer.trace.calls import Column
 from pytracer.trace.process import Process
 
 
@@ -45,9 +46,8 @@ def estimate_clocks(ranks: Mapping[int, Process], sampled: Samples) -> list[Cloc
 def may_be_apart(sampled: Samples, by_ns: int) -> bool:
     """A quick look at one collective of each group, which spares most jobs the estimate."""
     for group in sampled.groups.values():
-        at = len(group.positions) // 2
-        ends = [int(s.ended_ns[at]) for s in group.members.values() if s.began_ns[at]]
-        if len(ends) < len(group.members) or max(ends) - min(ends) > by_ns:
+        middle = group.at(len(group.positions) // 2)
+        if not middle["began_ns"].all() or np.ptp(middle["ended_ns"]) > by_ns:
             return True
     return False
 
@@ -90,20 +90,20 @@ def _offsets(
 
 
 def _relative_to(anchor: int, base: Offset, group: GroupSamples) -> Iterator[tuple[int, Offset]]:
-    for rank, sample in group.members.items():
-        if rank != anchor and (step := _between(group.members[anchor], sample)):
+    for rank in group.members:
+        if rank != anchor and (step := _between(group.of(anchor), group.of(rank))):
             total = base.ahead_ns + step.ahead_ns, base.uncertainty_ns + step.uncertainty_ns
             yield rank, Offset(*total)
 
 
-def _between(a: Sample, b: Sample) -> Offset | None:
-    shared = (a.began_ns > 0) & (b.began_ns > 0)
+def _between(a: Column, b: Column) -> Offset | None:
+    shared = (a["began_ns"] > 0) & (b["began_ns"] > 0)
     if not shared.any():
         return None
-    least = int((b.began_ns - a.ended_ns)[shared].max())
-    most = int((b.ended_ns - a.began_ns)[shared].min())
+    least = int((b["began_ns"] - a["ended_ns"])[shared].max())
+    most = int((b["ended_ns"] - a["began_ns"])[shared].min())
     least, most = sorted((least, most))  # they cross when a clock drifts or is stepped
-    leaving = np.sort((b.ended_ns - a.ended_ns)[shared])
+    leaving = np.sort((b["ended_ns"] - a["ended_ns"])[shared])
     ahead = min(max(int(leaving[len(leaving) // 2]), least), most)
     return Offset(ahead, max(ahead - least, most - ahead))
 

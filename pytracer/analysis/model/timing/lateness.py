@@ -35,12 +35,12 @@ class Lateness:
 
 
 def late_members(sampled: GroupSamples) -> Iterator[Lateness]:
-    ranks, samples = list(sampled.members), sampled.members.values()
+    ranks = list(sampled.members)
     if len(ranks) < 2 or len(sampled.positions) < _FEWEST_TIMES:
         return
-    complete = np.stack([sample.began_ns > 0 for sample in samples]).all(axis=0)
-    worked = np.stack([sample.worked_ns for sample in samples])
-    waited = np.stack([sample.waited_ns for sample in samples])
+    table = sampled.table()
+    complete = (table["began_ns"] > 0).all(axis=0)
+    worked, waited = table["worked_ns"], table["waited_ns"]
     late = np.minimum(worked - _typical(worked), -_typical(-waited) - waited)
     late = np.where(complete & (late >= _NOISE_NS), late, 0)
     lost = (late * sampled.weights).sum(axis=1)

@@ -13,7 +13,8 @@ from pytracer.analysis import wording as say
 from pytracer.analysis.finding import Finding, Findings, Kind
 from pytracer.analysis.model import Job
 from pytracer.analysis.model.timing.lateness import LEAST_LOST_NS, late_members
-from pytracer.analysis.model.timing.samples import synchronises, timings_of, unbroken_history
+from pytracer.analysis.model.timing.samples import unbroken_history
+from pytracer.analysis.model.timing.timings import timings_of
 from pytracer.analysis.rules.performance.straggler import time_lost
 from pytracer.analysis.rules.rule import rule
 from pytracer.common.message import N_, _, _n
@@ -69,7 +70,7 @@ def _stage_over_all_history(process: Process, rank: int) -> _Stage | None:
 
 def _stage(process: Process, rank: int, calls: Calls) -> _Stage | None:
     times = timings_of(calls)
-    loose = np.flatnonzero(~synchronises(calls)[times.rows])
+    loose = np.flatnonzero(~times.synchronises)
     if len(loose) <= max(_PARTS, len(times.rows) // 2):
         return None
     edges = loose[np.linspace(0, len(loose) - 1, _PARTS + 1).astype(int)]

@@ -8,7 +8,8 @@ from pytracer.analysis import wording as say
 from pytracer.analysis.finding import Finding, Findings, Kind
 from pytracer.analysis.model import GroupState, Job, Member
 from pytracer.analysis.model.timing.lateness import Lateness, late_members
-from pytracer.analysis.model.timing.samples import GroupSamples, synchronises, timings_of
+from pytracer.analysis.model.timing.samples import GroupSamples
+from pytracer.analysis.model.timing.timings import timings_of
 from pytracer.analysis.rules.blame import Blame
 from pytracer.analysis.rules.rule import rule
 from pytracer.common.message import _, _n, duration
@@ -57,8 +58,8 @@ def _finding(job: Job, group: GroupState, lates: list[Lateness], elsewhere: list
         evidence.append(
             _n("It runs on {host}.", "All of them run on {host}.", len(ranks), host=hosts.pop())
         )
-    own = samples.members[late.rank]  # this tells a slow rank from a slow network
-    usual = _briefly(int(np.median((own.ended_ns - own.began_ns)[late.often])))
+    own = samples.of(late.rank)  # this tells a slow rank from a slow network
+    usual = _briefly(int(np.median((own["ended_ns"] - own["began_ns"])[late.often])))
     evidence.append(_("Once it has come, the collective takes about {time}.", time=usual))
     if elsewhere:
         evidence.append(_("Other groups keep waiting for {ranks}.", ranks=elsewhere))
@@ -124,7 +125,7 @@ def _call_that_comes_late(
 def _work_before(calls: Calls, member: Member, positions: Column) -> list[tuple[Column, Column]]:
     """For each position, the calls since the last to synchronise, and the work ahead of each."""
     times = timings_of(calls)
-    own = np.flatnonzero((synchronises(calls) & (calls["group"] == member.group_id))[times.rows])
+    own = np.flatnonzero(times.synchronises & (calls["group"][times.rows] == member.group_id))
     work = np.diff(times.worked_ns, prepend=0)
     found = np.searchsorted(calls["seq"][times.rows[own]], positions).clip(max=len(own) - 1)
     stretches = (slice(own[at - 1] + 1 if at else 0, own[at] + 1) for at in found)

@@ -1,0 +1,52 @@
+#include "analysis/call_table.h"
+
+#include "analysis/signature.h"
+
+namespace pytracer {
+namespace {
+
+template <typename Code>
+void dropBeyond(Code last, const Code* column, size_t count) {
+    const auto known = [last](Code code) { return code <= last ? code : Code{}; };
+    std::transform(column, column + count, const_cast<Code*>(column), known);
+}
+
+}  // namespace
+
+CallTable::CallTable(size_t rows) : count(rows) {
+    for (size_t i = 0; i < kWidths.size(); ++i) d_starts[i + 1] = d_starts[i] + rows * kWidths[i];
+    d_bytes.reset(new char[bytes()]);
+    size_t index = 0;
+    auto place = [&](auto&... columns) {
+        ((columns = reinterpret_cast<std::decay_t<decltype(columns)>>(column(index++))), ...);
+    };
+    place(call, parent, seq, countIn, countOut, issuedNs, returnedNs, waitBeganNs, waitEndedNs,
+          doneNs, deviceBeganNs, deviceEndedNs, group, peer, tag, thread, site, label, error, flags,
+          layer, op, dtype, reduceOp);
+}
+
+void CallTable::dropUnknownCodes() {
+    dropBeyond(Layer::Host, layer, count);
+    dropBeyond(Op::Landmark, op, count);
+    dropBeyond(Dtype::Float8Other, dtype, count);
+    dropBeyond(ReduceOp::Custom, reduceOp, count);
+}
+
+uint16_t CallTable::flagsFrom(size_t first) const {
+    uint16_t seen = 0;
+    for (size_t row = first; row < count; ++row) seen |= flags[row];
+    return seen;
+}
+
+int64_t CallTable::signature(size_t row) const {
+    uint64_t result = signatureOf({layer[row], op[row], dtype[row], reduceOp[row], countIn[row],
+                                   countOut[row], peer[row], label[row]});
+    if (!splits.values.empty() && (op[row] == Op::AllGather || op[row] == Op::ReduceScatter)) {
+        for (int64_t at = splits.starts[row]; at < splits.ends[row]; ++at) {
+            result += splits.values[at] * weightOfShare(at - splits.starts[row]);
+        }
+    }
+    return result;
+}
+
+}  // namespace pytracer

@@ -1,0 +1,61 @@
+#include "analysis/survey.h"
+
+namespace pytracer {
+namespace {
+
+using Collectives = std::vector<const Outcome*>;
+
+// Two threads may have raced, and a log may give a position twice or not at all.
+void sortByPosition(Collectives& own, const int64_t* seq) {
+    const auto follows = [seq](auto* a, auto* b) { return seq[a->row] >= seq[b->row]; };
+    if (std::adjacent_find(own.begin(), own.end(), follows) == own.end()) return;
+    std::stable_sort(own.begin(), own.end(), [&](auto* a, auto* b) { return !follows(a, b); });
+    own.erase(std::unique(own.begin(), own.end(), follows), own.end());
+}
+
+void addCollectives(Part& part, Collectives& collectives, const CallTable& calls) {
+    sortByPosition(collectives, calls.seq);
+    part.positions.resize(collectives.size());
+    part.signatures.resize(collectives.size());
+    for (size_t at = 0; at < collectives.size(); ++at) {
+        const size_t row = collectives[at]->row;
+        const int64_t position = part.positions[at] = calls.seq[row];
+        part.signatures[at] = calls.signature(row);
+        if (collectives[at]->endedWell()) part.finished = position;
+        if (calls.op[row] == Op::AllToAll) part.exchangeRows.push_back(row);
+        if (part.spans.empty() || position - 1 > part.spans.back().second) {
+            part.spans.emplace_back(position, position);
+        }
+        part.spans.back().second = position;
+    }
+}
+
+// Times cannot be followed across calls that were not read.
+size_t firstTimedRow(const CallTable& calls, const Context& context) {
+    const size_t oldest = calls.count - std::min(calls.count, context.timedRows);
+    return std::max(oldest, calls.countThrough(context.pastThrough));
+}
+
+}  // namespace
+
+Survey::Survey(std::shared_ptr<CallTable> table, const Context& context)
+    : calls(std::move(table)),
+      progress(*calls, context),
+      timings(*calls, firstTimedRow(*calls, context)) {
+    std::map<int32_t, std::pair<Part, Collectives>> found;
+    for (const Outcome& own : progress.outcomes) {
+        auto& [part, collectives] = found[calls->group[own.row]];
+        part.lastRow = own.row;
+        if (calls->op[own.row] > Op::Coalesced) {
+            part.messageRows.push_back(own.row);
+        } else if (calls->seq[own.row] > 0) {
+            collectives.push_back(&own);
+        }
+    }
+    for (auto& [group, own] : found) {
+        addCollectives(own.first, own.second, *calls);
+        parts.emplace(group, std::move(own.first));
+    }
+}
+
+}  // namespace pytracer

@@ -1,0 +1,78 @@
+"""A process's events, by name. Those from a file stay text until their name is asked for."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import TypeVar
+
+from pytracer.trace.event import Event
+from pytracer.trace.events import Fact
+
+_Fact = TypeVar("_Fact", bound=Fact)
+# By name: their texts, each one's time and place in the file, and the latest time.
+StoredEvents = dict[str, tuple[tuple[str, ...], bytes, int]]
+_TIME_AND_PLACE = struct.Struct("qq")
+
+
+class EventLog:
+    def __init__(self, recorded: Iterable[Event] | StoredEvents):
+        self._by_name: dict[str, list[Event]] = {}
+        self._stored: StoredEvents = {}
+        if isinstance(recorded, dict):
+            self._stored = recorded
+            return
+        self.events = tuple(recorded)
+        for event in self.events:
+            self._by_name.setdefault(event.name, []).append(event)
+
+    @cached_property
+    def events(self) -> tuple[Event, ...]:
+        """In the order in which they were recorded."""
+        placed: dict[int, Event] = {}
+        for name, (_texts, numbers, _latest_ns) in list(self._stored.items()):
+            places = (place for _time_ns, place in _TIME_AND_PLACE.iter_unpack(numbers))
+            placed.update(zip(places, self.named(name), strict=True))
+        return tuple(placed[place] for place in sorted(placed))
+
+    @property
+    def last_event_ns(self) -> int:
+        if self._stored:
+            return max([latest_ns for _texts, _numbers, latest_ns in self._stored.values()])
+        return max((event.time_ns for event in self.events), default=0)
+
+    def named(self, name: str) -> Sequence[Event]:
+        if name not in self._by_name and name in self._stored:
+            texts, numbers, latest_ns = self._stored[name]
+            pairs = zip(_TIME_AND_PLACE.iter_unpack(numbers), texts, strict=True)
+            self._by_name[name] = [Event(name, time_ns, text) for (time_ns, _), text in pairs]
+            self._stored[name] = (), numbers, latest_ns  # an event may let go of a long text
+        return self._by_name.get(name, ())
+
+    def texts(self, name: str) -> tuple[str, ...]:
+        """As JSON. Only for events without prose, since these may not have been redacted."""
+        if name in self._stored and name not in self._by_name:
+            return self._stored[name][0]
+        return tuple(event.json for event in self.named(name))
+
+    def last(self, name: str) -> Event | None:
+        if name in self._by_name:
+            return self._by_name[name][-1]
+        if name not in self._stored:
+            return None
+        texts, numbers, _latest_ns = self._stored[name]
+        if len(texts) == 1:
+            return self.named(name)[0]
+        time_ns, _place = _TIME_AND_PLACE.unpack_from(numbers, -_TIME_AND_PLACE.size)
+        return Event(name, time_ns, texts[-1])
+
+    def all(self, kind: type[_Fact]) -> list[_Fact]:
+        if kind.NAME not in self._stored and kind.NAME not in self._by_name:
+            return []
+        return [event.decoded(kind) for event in self.named(kind.NAME)]
+
+    def latest(self, kind: type[_Fact]) -> _Fact | None:
+        if kind.NAME not in self._stored and kind.NAME not in self._by_name:
+            return None
+        return event.decoded(kind) if (event := self.last(kind.NAME)) else None
