@@ -17,53 +17,46 @@ bool synchronises(const CallTable& calls, size_t row) {
     return std::find(splits.values.begin() + splits.starts[row], end, 0) == end;
 }
 
-}  // namespace
+struct Span {
+    int64_t beganNs, endedNs;
+};
 
-Timings::Timings(const CallTable& calls, size_t first) : timed(calls.count - first) {
-    for (size_t row = first; row < calls.count; ++row) {
-        Timing& own = timed[row - first];
-        own.row = row;
-        own.beganNs = calls.issuedNs[row];
-        own.blockedNs = std::max(own.beganNs, calls.waitBeganNs[row]);
-        own.endedNs = calls.doneNs[row];
-    }
-    if (calls.flagsFrom(first) & kDeviceTimed) takeDeviceTimes(calls, first);
-    const auto isLeftOut = [&](const Timing& own) {
-        return calls.op[own.row] > Op::Recv || calls.parent[own.row] || calls.error[own.row] ||
-               own.beganNs <= 0 || own.endedNs < own.beganNs;
-    };
-    timed.erase(std::remove_if(timed.begin(), timed.end(), isLeftOut), timed.end());
-    for (size_t at = 0; at < timed.size(); ++at) {
-        Timing& own = timed[at];
-        own.releasedNs = std::max(own.endedNs, own.blockedNs);
-        if (!(own.synchronises = synchronises(calls, own.row))) continue;
-        Meetings& meetings = d_meetings[calls.group[own.row]];
-        meetings.positions.push_back(calls.seq[own.row]);
-        meetings.indices.push_back(at);
-    }
-    addUpWork();
+// By row. Untimed marks give none: their times are those of a poll.
+std::vector<Span> deviceTimes(const CallTable& calls, size_t first) {
+    std::vector<Span> spans(calls.count);
+    std::vector<bool> isMarked(calls.count);
+    calls.forEachWithItsCause(first, kDeviceTimed, [&](size_t marked, size_t row) {
+        const bool isTimed = !(calls.flags[marked] & kDeviceMarked);
+        if (!isMarked[row]) spans[row].beganNs = isTimed ? calls.deviceBeganNs[marked] : 0;
+        spans[row].endedNs = isTimed ? calls.deviceEndedNs[marked] : 0;
+        isMarked[row] = true;
+    });
+    return spans;
 }
 
-// Untimed marks give none: their times are those of a poll.
-void Timings::takeDeviceTimes(const CallTable& calls, size_t first) {
-    std::vector<size_t> firstMarked(calls.count), lastMarked(calls.count);
-    std::vector<bool> isMarked(calls.count);
-    std::iota(firstMarked.begin(), firstMarked.end(), 0);
-    lastMarked = firstMarked;
-    calls.forEachWithItsCause(first, kDeviceTimed, [&](size_t marked, size_t row) {
-        if (!isMarked[row]) firstMarked[row] = marked;
-        isMarked[row] = true;
-        lastMarked[row] = marked;
-    });
-    const auto timeOf = [&](const int64_t* column, size_t row) {
-        return calls.flags[row] & kDeviceMarked ? 0 : column[row];
-    };
-    for (Timing& own : timed) {
-        const int64_t reachedNs = timeOf(calls.deviceBeganNs, firstMarked[own.row]);
-        if (reachedNs <= 0) continue;
-        own.beganNs = own.blockedNs = reachedNs;
-        own.endedNs = timeOf(calls.deviceEndedNs, lastMarked[own.row]);
+}  // namespace
+
+Timings::Timings(const CallTable& calls, size_t first) {
+    const bool hasDeviceTimes = calls.flagsFrom(first) & kDeviceTimed;
+    const std::vector<Span> onDevice =
+        hasDeviceTimes ? deviceTimes(calls, first) : std::vector<Span>();
+    timed.reserve(calls.count - first);
+    for (size_t row = first; row < calls.count; ++row) {
+        if (calls.op[row] > Op::Recv || calls.parent[row] || calls.error[row]) continue;
+        Span span{calls.issuedNs[row], calls.doneNs[row]};
+        int64_t blockedNs = std::max(span.beganNs, calls.waitBeganNs[row]);
+        if (hasDeviceTimes && onDevice[row].beganNs > 0) {
+            span = onDevice[row];
+            blockedNs = span.beganNs;
+        }
+        if (span.beganNs <= 0 || span.endedNs < span.beganNs) continue;
+        const bool meets = synchronises(calls, row);
+        if (meets) d_meetings[calls.group[row]].push_back({calls.seq[row], timed.size()});
+        const int64_t releasedNs = std::max(span.endedNs, blockedNs);
+        timed.push_back(
+            {int64_t(row), span.beganNs, span.endedNs, blockedNs, releasedNs, 0, meets});
     }
+    addUpWork();
 }
 
 void Timings::addUpWork() {
@@ -83,9 +76,8 @@ void Timings::addUpWork() {
 std::vector<std::array<int64_t, 2>> Timings::meetings(int64_t group) const {
     std::vector<std::array<int64_t, 2>> listed;
     if (const auto found = d_meetings.find(group); found != d_meetings.end()) {
-        for (size_t at = 0; at < found->second.indices.size(); ++at) {
-            listed.push_back(
-                {found->second.positions[at], timed[found->second.indices[at]].releasedNs});
+        for (const Meeting& own : found->second) {
+            listed.push_back({own.position, timed[own.index].releasedNs});
         }
     }
     return listed;
@@ -94,17 +86,20 @@ std::vector<std::array<int64_t, 2>> Timings::meetings(int64_t group) const {
 std::vector<Sample> Timings::sample(int64_t group, const int64_t* positions, size_t count) const {
     const auto found = d_meetings.find(group);
     if (found == d_meetings.end()) return {};
-    const auto& [own, indices] = found->second;
+    const std::vector<Meeting>& own = found->second;
+    const auto isBefore = [](const Meeting& one, int64_t position) {
+        return one.position < position;
+    };
     std::vector<Sample> samples(count);
     for (size_t i = 0; i < count; ++i) {
-        size_t at = positions[i] - own[0];  // most members lack none
-        if (at >= own.size() || own[at] != positions[i]) {
-            at = std::lower_bound(own.begin(), own.end() - 1, positions[i]) - own.begin();
+        size_t at = positions[i] - own[0].position;  // most members lack none
+        if (at >= own.size() || own[at].position != positions[i]) {
+            at = std::lower_bound(own.begin(), own.end() - 1, positions[i], isBefore) - own.begin();
         }
-        const Timing &now = timed[indices[at]], &before = timed[indices[at ? at - 1 : 0]];
+        const Timing &now = timed[own[at].index], &before = timed[own[at ? at - 1 : 0].index];
         const int64_t workedNs = now.workedNs - before.workedNs;
-        samples[i] = {own[at] == positions[i] ? now.beganNs : 0, now.endedNs, float(workedNs),
-                      float(now.releasedNs - before.releasedNs - workedNs)};
+        samples[i] = {own[at].position == positions[i] ? now.beganNs : 0, now.endedNs,
+                      float(workedNs), float(now.releasedNs - before.releasedNs - workedNs)};
     }
     return samples;
 }

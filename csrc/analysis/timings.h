@@ -37,15 +37,14 @@ class Timings {
     std::vector<Timing> timed;  // in order of issue
 
   private:
-    struct Meetings {
-        std::vector<int64_t> positions;
-        std::vector<size_t> indices;  // in `timed`
+    struct Meeting {
+        int64_t position;
+        size_t index;  // in `timed`
     };
 
-    void takeDeviceTimes(const CallTable& calls, size_t first);
     void addUpWork();
 
-    std::map<int64_t, Meetings> d_meetings;  // by group
+    std::map<int64_t, std::vector<Meeting>> d_meetings;  // by group
 };
 
 }  // namespace pytracer

@@ -13,12 +13,24 @@ constexpr size_t kChecksumBytes = kChecksumMarker.size() + sizeof(uint64_t);
 
 // Each word has an odd weight of its own, so no change of one word goes unseen, nor does a swap.
 inline uint64_t sumOf(std::string_view bytes) {
-    uint64_t sum = bytes.size();
-    for (size_t at = 0; at + 8 <= bytes.size(); at += 8) {
+    // The weight is the word's offset plus 1. Sums of running sums give that without multiplying,
+    // so that the compiler can do several words at once.
+    constexpr size_t kLanes = 8, kStep = 8 * kLanes;
+    const auto wordAt = [&](size_t at) {
         uint64_t word;
         memcpy(&word, bytes.data() + at, 8);
-        sum += (word ^ word >> 32) * (at + 1);
+        return word ^ word >> 32;
+    };
+    uint64_t plain[kLanes] = {}, running[kLanes] = {}, sum = bytes.size();
+    size_t at = 0;
+    for (; at + kStep <= bytes.size(); at += kStep) {
+        for (size_t lane = 0; lane < kLanes; ++lane)
+            running[lane] += plain[lane] += wordAt(at + 8 * lane);
     }
+    for (size_t lane = 0; lane < kLanes; ++lane) {
+        sum += plain[lane] * (at + 8 * lane + 1) - running[lane] * kStep;
+    }
+    for (; at + 8 <= bytes.size(); at += 8) sum += wordAt(at) * (at + 1);
     return sum;
 }
 

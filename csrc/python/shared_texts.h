@@ -3,18 +3,10 @@
 
 #include <pybind11/pybind11.h>
 
-#include <string>
+#include <string_view>
 #include <unordered_map>
 
 namespace pytracer {
-
-struct HashedText {
-    explicit HashedText(std::string given)
-        : text(std::move(given)), hash(std::hash<std::string>()(text)) {}
-
-    std::string text;
-    size_t hash;
-};
 
 inline pybind11::str decoded(std::string_view text) {
     PyObject* result = PyUnicode_DecodeUTF8(text.data(), text.size(), "replace");
@@ -24,27 +16,23 @@ inline pybind11::str decoded(std::string_view text) {
 
 class SharedTexts {
   public:
-    pybind11::str of(HashedText&& text) {
-        if (text.text.size() > kLongestShared) return decoded(text.text);
-        if (d_bytes > kMostBytes) {
+    pybind11::str of(std::string_view text) {
+        if (text.size() > kLongestShared) return decoded(text);
+        if (const auto found = d_known.find(text); found != d_known.end()) return found->second;
+        pybind11::str made = decoded(text);
+        if (!PyUnicode_IS_ASCII(made.ptr())) return made;  // its bytes could not serve as the key
+        if ((d_bytes += text.size() + kBytesPerEntry) > kMostBytes) {
             d_known.clear();
             d_bytes = 0;
         }
-        if (const auto found = d_known.find(text); found != d_known.end()) return found->second;
-        d_bytes += text.text.size() + kBytesPerEntry;
-        pybind11::str made = decoded(text.text);
-        return d_known.emplace(std::move(text), std::move(made)).first->second;
+        d_known.emplace(std::string_view(PyUnicode_AsUTF8(made.ptr()), text.size()), made);
+        return made;
     }
 
   private:
-    static constexpr size_t kLongestShared = 1 << 16, kMostBytes = 16 << 20, kBytesPerEntry = 128;
+    static constexpr size_t kLongestShared = 8 << 10, kMostBytes = 4 << 20, kBytesPerEntry = 128;
 
-    struct Compare {
-        size_t operator()(const HashedText& own) const { return own.hash; }
-        bool operator()(const HashedText& a, const HashedText& b) const { return a.text == b.text; }
-    };
-
-    std::unordered_map<HashedText, pybind11::str, Compare, Compare> d_known;
+    std::unordered_map<std::string_view, pybind11::str> d_known;
     size_t d_bytes = 0;
 };
 

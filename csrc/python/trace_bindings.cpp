@@ -15,16 +15,9 @@ namespace py = pybind11;
 namespace pytracer {
 namespace {
 
-// The events of one name.
-struct Series {
-    std::vector<HashedText> texts;
-    std::vector<int64_t> timesAndPlaces;
-    int64_t latestNs = INT64_MIN;
-};
-
 struct FileOutline {
     std::string header;
-    std::optional<std::map<std::string, Series>> events;
+    bool hasLayout;
     Outline outline;
     uint64_t wholeBytes, size, inode;
 };
@@ -32,18 +25,10 @@ struct FileOutline {
 FileOutline outlineOf(const Source& source, const std::string& layout, bool sketches) {
     FileWindow file = source.open(UINT64_MAX);
     ArrowStream stream(file, true);
-    FileOutline found{stream.header(), {}, {}, 0, file.size(), file.inode()};
-    if (stream.layout() != layout) return found;
+    FileOutline found{stream.header(), stream.layout() == layout, {}, 0, file.size(), file.inode()};
+    if (!found.hasLayout) return found;
     found.outline = readOutline(file, stream, sketches);
     found.wholeBytes = stream.wholeBytes();
-    found.events.emplace();
-    int64_t place = 0;
-    for (StoredEvent& event : std::exchange(found.outline.events, {})) {
-        Series& series = (*found.events)[event.name];
-        series.texts.emplace_back(std::move(event.detail));
-        series.timesAndPlaces.insert(series.timesAndPlaces.end(), {event.timeNs, place++});
-        series.latestNs = std::max(series.latestNs, event.timeNs);
-    }
     return found;
 }
 
@@ -59,7 +44,7 @@ class Outlines {
     py::tuple next() {
         FileOutline found = nextOf(d_work);
         py::object events = py::none(), sketch = py::none();
-        if (found.events) events = byName(*found.events);
+        if (found.hasLayout) events = byName(found.outline);
         if (const auto& texts = found.outline.sketch) {
             sketch = py::make_tuple(texts->past, texts->blocks, texts->recent);
         }
@@ -69,25 +54,40 @@ class Outlines {
     }
 
   private:
-    py::dict byName(std::map<std::string, Series>& events) {
+    struct Known {
+        py::str name;
+        Series series;
+        py::tuple texts;
+    };
+
+    py::dict byName(Outline& outline) {
         py::dict result;
-        for (auto& [name, series] : events) {
-            py::tuple texts(series.texts.size());
-            for (size_t i = 0; i < series.texts.size(); ++i) {
-                texts[i] = d_texts.of(std::move(series.texts[i]));
+        for (auto& [name, series] : outline.events) {
+            const auto [found, isNew] = d_previous.try_emplace(name);
+            Known& known = found->second;
+            if (isNew) known.name = decoded(name);
+            if (series.ends != known.series.ends || series.texts != known.series.texts) {
+                known.texts = textsOf(series);
             }
-            py::tuple& previous = d_previous[name];
-            if (!texts.equal(previous)) previous = texts;
-            result[d_texts.of(HashedText(name))] =
-                py::make_tuple(previous, asBytes(series.timesAndPlaces), series.latestNs);
+            result[known.name] =
+                py::make_tuple(known.texts, asBytes(series.timesAndPlaces), series.latestNs);
+            known.series = std::move(series);
         }
         return result;
+    }
+
+    py::tuple textsOf(const Series& series) {
+        py::tuple texts(series.ends.size());
+        for (size_t i = 0, start = 0; i < series.ends.size(); start = series.ends[i++]) {
+            texts[i] = d_texts.of({series.texts.data() + start, series.ends[i] - start});
+        }
+        return texts;
     }
 
     std::vector<py::buffer> d_files;  // keeps the contents of those in memory
     std::vector<Source> d_sources;
     SharedTexts d_texts;
-    std::map<std::string, py::tuple> d_previous;
+    std::map<std::string, Known> d_previous;  // by name
     WorkAhead<FileOutline> d_work;
 };
 

@@ -18,14 +18,14 @@ Range rangeOfRow(std::string_view offsets, uint64_t row) {
     return {start, end - start};
 }
 
-std::string textOfRow(FileWindow& file, const Ragged& column, uint64_t row) {
+std::string_view textOfRow(FileWindow& file, const Ragged& column, uint64_t row) {
     const Range range = rangeOfRow(file.read(column.offsets.offset + 4 * row, 8), 0);
     if (range.start + range.length > column.values.length) throw Malformed();
-    return std::string(file.read(column.values.offset + range.start, range.length));
+    return file.read(column.values.offset + range.start, range.length);
 }
 
 // Returns how many there are. Our own batches begin with theirs, but another program's need not.
-size_t appendEvents(FileWindow& file, const Batch& batch, std::vector<StoredEvent>& events) {
+size_t appendEvents(FileWindow& file, const Batch& batch, Outline& outline) {
     if (batch.event.values.length == 0 || batch.rows == 0) return 0;
     const std::string_view offsets = file.read(batch.event.offsets.offset, 4 * (batch.rows + 1));
     const uint32_t last = valueAt<uint32_t>(offsets, 4 * batch.rows);
@@ -35,10 +35,16 @@ size_t appendEvents(FileWindow& file, const Batch& batch, std::vector<StoredEven
     }
     if (!rows.empty()) file.read(batch.body.offset, batch.body.length);  // once, for all of them
     for (uint64_t row : rows) {
+        const std::string_view name = textOfRow(file, batch.event, row);
+        const std::string_view text = textOfRow(file, batch.detail, row);
         const uint64_t place = batch.columns[kIssuedColumn].offset + 8 * row;
-        events.push_back({textOfRow(file, batch.event, row),
-                          valueAt<int64_t>(file.read(place, 8), 0),
-                          textOfRow(file, batch.detail, row)});
+        const auto timeNs = valueAt<int64_t>(file.read(place, 8), 0);
+        auto found = outline.events.find(name);
+        if (found == outline.events.end()) found = outline.events.emplace(name, Series()).first;
+        Series& series = found->second;
+        series.ends.push_back(series.texts.append(text).size());
+        series.timesAndPlaces.insert(series.timesAndPlaces.end(), {timeNs, outline.eventCount++});
+        series.latestNs = std::max(series.latestNs, timeNs);
     }
     return rows.size();
 }
@@ -96,27 +102,32 @@ LatestRows::LatestRows(FileWindow& file, ArrowStream& stream) : d_file(file) {
     for (Batch batch; stream.next(batch);) d_batches.push_back(std::move(batch));
 
     std::vector<int64_t> ids, late;
+    size_t rows = 0;
+    for (const Batch& batch : d_batches) rows += batch.rows;
+    ids.reserve(rows);
     forEachCall([&](size_t, size_t, int64_t id) {
         (ids.empty() || id > ids.back() ? ids : late).push_back(id);
     });
-    std::sort(late.begin(), late.end());
-    const auto middle = ids.insert(ids.end(), late.begin(), late.end());
-    std::inplace_merge(ids.begin(), middle, ids.end());
-    ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
+    if (!late.empty()) {
+        std::sort(late.begin(), late.end());
+        const auto middle = ids.insert(ids.end(), late.begin(), late.end());
+        std::inplace_merge(ids.begin(), middle, ids.end());
+        ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
+    }
     d_count = ids.size();
 
-    size_t to = 0;
+    Run run{};
     forEachCall([&](size_t batch, size_t row, int64_t id) {
+        size_t to = run.to + run.length;
         const bool follows = to < ids.size() && ids[to] == id;
-        if (!follows) to = std::lower_bound(ids.begin(), ids.end(), id) - ids.begin();
-        Run* last = follows && !d_runs.empty() ? &d_runs.back() : nullptr;
-        if (last && last->batch == batch && last->from + last->length == row) {
-            ++last->length;
-        } else {
-            d_runs.push_back({batch, row, to, 1});
+        if (!follows || run.batch != batch || run.from + run.length != row) {
+            if (!follows) to = std::lower_bound(ids.begin(), ids.end(), id) - ids.begin();
+            if (run.length) d_runs.push_back(run);
+            run = {batch, row, to, 0};
         }
-        ++to;
+        ++run.length;
     });
+    if (run.length) d_runs.push_back(run);
 }
 
 void LatestRows::copyColumn(size_t column, size_t width, char* out) const {
@@ -165,7 +176,7 @@ Outline readOutline(FileWindow& file, ArrowStream& stream, bool sketches) {
     for (uint64_t start = 0; stream.next(batch); start = stream.wholeBytes()) {
         ++outline.batches;
         sketch.add(file, batch, start);
-        if (appendEvents(file, batch, outline.events) < batch.rows) std::swap(batch, lastWithCalls);
+        if (appendEvents(file, batch, outline) < batch.rows) std::swap(batch, lastWithCalls);
     }
     if (lastWithCalls.rows) outline.lastCallNs = latestTime(file, lastWithCalls);
     outline.sketch = sketch.finish();

@@ -1,6 +1,8 @@
 // The two passes over a trace file: its events, which stay in memory, and its calls, which do not.
 #pragma once
 
+#include <map>
+
 #include "analysis/call_table.h"
 #include "python/sketch.h"
 
@@ -9,14 +11,17 @@ namespace pytracer {
 // Positions in pytracer/trace/schema.py's ROW.
 constexpr size_t kCallColumn = 0, kIssuedColumn = 5, kDoneColumn = 9;
 
-struct StoredEvent {
-    std::string name;
-    int64_t timeNs;
-    std::string detail;
+// The events of one name.
+struct Series {
+    std::string texts;  // end to end
+    std::vector<size_t> ends;
+    std::vector<int64_t> timesAndPlaces;
+    int64_t latestNs = INT64_MIN;
 };
 
 struct Outline {
-    std::vector<StoredEvent> events;
+    std::map<std::string, Series, std::less<>> events;
+    int64_t eventCount = 0;
     size_t batches = 0;
     int64_t lastCallNs = 0;
     std::optional<SketchTexts> sketch;

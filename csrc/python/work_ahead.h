@@ -2,6 +2,8 @@
 // Python's own threads would wait milliseconds for the interpreter's lock after each.
 #pragma once
 
+#include <sched.h>
+
 #include <condition_variable>
 #include <deque>
 #include <functional>
@@ -12,6 +14,14 @@
 
 namespace pytracer {
 
+// Linux wakes a thread on the CPU of its waker, and may leave it there beside an idle one.
+inline void keepOff(int cpu) {
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0 || CPU_COUNT(&allowed) < 2) return;
+    CPU_CLR(cpu, &allowed);
+    sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 template <typename Result>
 class WorkAhead {
   public:
@@ -20,7 +30,10 @@ class WorkAhead {
         : d_bytes(std::move(bytes)), d_task(std::move(task)) {
         try {
             while (d_threads.size() < std::min(kThreads, d_bytes.size() / kTasksPerThread)) {
-                d_threads.emplace_back([this] { work(); });
+                d_threads.emplace_back([this, readersCpu = sched_getcpu()] {
+                    keepOff(readersCpu);
+                    work();
+                });
             }
         } catch (const std::system_error&) {
             // At a limit on threads the reader does the work.

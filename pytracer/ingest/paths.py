@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from pathlib import Path
 
 from pytracer.common.errors import PytracerError
@@ -31,17 +32,34 @@ def _walk(directory: Path) -> Iterator[str]:
     """Hidden files are the collectors' own, such as a file being rewritten."""
     top = directory.resolve()
     seen = {top, *top.parents}  # a link may lead in a circle, or to everything
-    for root, directories, names in os.walk(directory, followlinks=True):
-        visible = [Path(root, name) for name in directories if not name.startswith(".")]
-        directories.clear()
-        for path in sorted(visible, key=lambda path: (path.is_symlink(), path)):
-            if (real := Path(os.path.realpath(path))) not in seen:
+    pending = [str(directory)]
+    while pending:
+        entries = sorted(_visible_in(pending.pop()), key=attrgetter("name"))
+        folders = []
+        for entry in sorted(filter(_is_folder, entries), key=os.DirEntry.is_symlink):
+            if (real := Path(os.path.realpath(entry.path))) not in seen:
                 seen.add(real)
-                directories.append(path.name)
-        folder = os.path.join(root, "").removeprefix("./")
-        for file in (folder + name for name in sorted(names) if not name.startswith(".")):
-            if os.path.isfile(file) and not is_no_evidence(file):
-                yield file
+                folders.append(entry.path)
+        pending += reversed(folders)
+        files = (entry.path.removeprefix("./") for entry in filter(_is_file, entries))
+        yield from (file for file in files if not is_no_evidence(file))
+
+
+def _visible_in(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            return [entry for entry in entries if not entry.name.startswith(".")]
+    except OSError:
+        return []
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+
+
+def _is_file(entry: os.DirEntry[str]) -> bool:
+    """Without a system call, unless it is a link, which may lead in a circle."""
+    return os.path.isfile(entry) if entry.is_symlink() else entry.is_file()
 
 
 def is_no_evidence(path: str, start: bytes = b"") -> bool:

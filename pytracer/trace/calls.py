@@ -30,7 +30,7 @@ def as_column(numbers: bytes) -> Column:
     return np.frombuffer(numbers, np.int64)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)  # a frozen one takes ten times as long to make
 class Call:
     """A single row, for the few calls that a report speaks of. Each default means "unknown"."""
 

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
-import sys
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from pytracer.common.redaction import redact_text
-from pytracer.trace.events import Fact
+from pytracer.trace.events import Fact, GroupJoined
 
 _Fact = TypeVar("_Fact", bound=Fact)
+_Struct = TypeVar("_Struct", bound=Struct)
 
 # The keys that hold what a job or its owner wrote.
 _PROSE = (
@@ -29,6 +29,7 @@ _PROSE = (
     "title",
     "endpoint",
 )
+_AROUND_PROSE = ("fields", "lock")  # the keys whose values have keys of that kind
 _WITHOUT_PROSE = (
     "past",
     "blocks",
@@ -57,8 +58,6 @@ class Event:
         self._fact: Any = None
         # JSON text stays unparsed: most events of a large job are never read.
         self._data = data if isinstance(data, str) else self._without_secrets(data)
-        if name == "function" and isinstance(data, str):  # every rank has the same
-            self._data = sys.intern(data)
 
     @property
     def data(self) -> Mapping[str, Any]:
@@ -88,18 +87,22 @@ class Event:
         return f"Event({self.name!r}, {self.time_ns}, {self.json})"
 
     def _undated(self, kind: type[_Fact]) -> Fact:
-        if isinstance(self._data, str) and len(self._data) <= _SHORT_TEXT_CHARS:
-            return _short_fact(kind.NAME, self._data, kind)
-        data = dict(self._parsed())
-        if type(ranks := data.get("ranks")) is str:  # every member lists them; one copy is kept
-            data["ranks"], self._data = sys.intern(ranks), data
+        if not isinstance(self._data, str):
+            return _converted(self._data, kind)
+        if len(self._data) <= _SHORT_TEXT_CHARS:
+            return undated(kind.NAME, self._data, kind)
+        if kind is not GroupJoined:
+            return undated.__wrapped__(kind.NAME, self._data, kind)
+        self._data = data = dict(self._parsed())
+        if type(ranks := data.get("ranks")) is str:
+            data["ranks"] = _one_copy(ranks)
         return _converted(data, kind)
 
     def _parsed(self) -> Mapping[str, Any]:
         if not isinstance(self._data, str):
             return self._data
         try:
-            parsed = json.loads(self._data)
+            parsed = _loaded(self._data)
             return self._without_secrets(parsed) if isinstance(parsed, dict) else {}
         except (ValueError, RecursionError):
             return {}
@@ -109,16 +112,49 @@ class Event:
 
 
 @lru_cache(maxsize=1 << 14)  # ranks say much the same
-def _short_fact(name: str, text: str, kind: type[Fact]) -> Fact:
-    if name in _WITHOUT_PROSE:
-        with contextlib.suppress(ValueError):  # several times as quick, but it refuses a null
-            return msgspec.json.decode(text, type=kind)
-    return _converted(Event(name, 0, text).data, kind)
+def undated(name: str, text: str, kind: type[Fact]) -> Fact:
+    try:
+        fact = msgspec.json.decode(text, type=kind)
+    except (ValueError, RecursionError):  # it is the quick way, but refuses a null or a surrogate
+        return _converted(Event(name, 0, text).data, kind)
+    return fact if name in _WITHOUT_PROSE else _struct_redacted(fact)
+
+
+def _loaded(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except ValueError:  # a path that is not UTF-8 leaves a lone surrogate
+        return json.loads(text)
+
+
+def _one_copy(ranks: str) -> str:
+    """Every member lists a group's ranks. `sys.intern` would hash each long list."""
+    known = _lists_like(ranks[:_SHORT_TEXT_CHARS])
+    if known[0] != ranks:
+        known[0] = ranks
+    return known[0]
+
+
+@lru_cache(maxsize=4096)
+def _lists_like(start: str) -> list[str]:
+    return [""]
 
 
 def _converted(data: Mapping[str, Any], kind: type[Fact]) -> Fact:
     known = {key: value for key, value in data.items() if value is not None and key != "time_ns"}
     return msgspec.convert(known, kind)
+
+
+def _struct_redacted(struct: _Struct) -> _Struct:
+    fields = {name: getattr(struct, name) for name in _fields_to_redact(type(struct))}
+    if filled := {name: value for name, value in fields.items() if value}:
+        return replace(struct, **_with_prose_redacted(filled))
+    return struct
+
+
+@cache
+def _fields_to_redact(kind: type[Struct]) -> list[str]:
+    return [name for name in kind.__struct_fields__ if name in (*_PROSE, *_AROUND_PROSE)]
 
 
 def _with_prose_redacted(data: Mapping[str, Any]) -> dict[str, Any]:
@@ -131,12 +167,16 @@ def _with_prose_redacted(data: Mapping[str, Any]) -> dict[str, Any]:
             redacted[key] = _redacted(value)
         elif isinstance(value, dict):
             redacted[key] = _with_prose_redacted(value)
+        elif isinstance(value, Struct):
+            redacted[key] = _struct_redacted(value)
     return redacted
 
 
 def _redacted(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_redacted(item) for item in value]
+    if isinstance(value, str):
+        return _redact_text(value)
+    if isinstance(value, list | tuple):
+        return type(value)(map(_redacted, value))
     if isinstance(value, dict):
-        return {name: _redacted(item) for name, item in value.items()}
-    return _redact_text(value) if isinstance(value, str) else value
+        return dict(zip(value, map(_redacted, value.values()), strict=True))
+    return value

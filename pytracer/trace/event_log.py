@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, lru_cache
 from typing import TypeVar
 
 from pytracer.trace.event import Event
@@ -13,6 +13,7 @@ from pytracer.trace.events import Fact
 _Fact = TypeVar("_Fact", bound=Fact)
 # By name: their texts, each one's time and place in the file, and the latest time.
 StoredEvents = dict[str, tuple[tuple[str, ...], bytes, int]]
+_FEW_EVENTS = 4  # so many are kept once one is asked for
 _TIME_AND_PLACE = struct.Struct("qq")
 
 
@@ -57,15 +58,7 @@ class EventLog:
         return tuple(event.json for event in self.named(name))
 
     def last(self, name: str) -> Event | None:
-        if name in self._by_name:
-            return self._by_name[name][-1]
-        if name not in self._stored:
-            return None
-        texts, numbers, _latest_ns = self._stored[name]
-        if len(texts) == 1:
-            return self.named(name)[0]
-        time_ns, _place = _TIME_AND_PLACE.unpack_from(numbers, -_TIME_AND_PLACE.size)
-        return Event(name, time_ns, texts[-1])
+        return self._event(name, -1) if self._count(name) else None
 
     def all(self, kind: type[_Fact]) -> list[_Fact]:
         if kind.NAME not in self._stored and kind.NAME not in self._by_name:
@@ -75,4 +68,38 @@ class EventLog:
     def latest(self, kind: type[_Fact]) -> _Fact | None:
         if kind.NAME not in self._stored and kind.NAME not in self._by_name:
             return None
-        return event.decoded(kind) if (event := self.last(kind.NAME)) else None
+        return self._event(kind.NAME, -1).decoded(kind)
+
+    # Every rank records a phase for every group of the job, so `all` would take quadratic time.
+
+    def forwards(self, kind: type[_Fact]) -> Iterator[_Fact]:
+        return self._facts(kind, range(self._count(kind.NAME)))
+
+    def backwards(self, kind: type[_Fact]) -> Iterator[_Fact]:
+        return self._facts(kind, range(self._count(kind.NAME))[::-1])
+
+    def mentioning(self, kind: type[_Fact], word: str) -> Iterable[_Fact]:
+        """At least those whose JSON has this word in it."""
+        if kind.NAME in self._by_name or kind.NAME not in self._stored:
+            return self.all(kind)
+        return self._facts(kind, _mentions(self._stored[kind.NAME][0], word))
+
+    def _facts(self, kind: type[_Fact], indices: Iterable[int]) -> Iterator[_Fact]:
+        return (self._event(kind.NAME, index).decoded(kind) for index in indices)
+
+    def _count(self, name: str) -> int:
+        if name in self._by_name:
+            return len(self._by_name[name])
+        return len(self._stored[name][0]) if name in self._stored else 0
+
+    def _event(self, name: str, index: int) -> Event:
+        if name in self._by_name or len(self._stored[name][0]) <= _FEW_EVENTS:
+            return self.named(name)[index]
+        texts, numbers, _latest_ns = self._stored[name]
+        time_ns, _place = _TIME_AND_PLACE.unpack_from(numbers, index * _TIME_AND_PLACE.size)
+        return Event(name, time_ns, texts[index])
+
+
+@lru_cache(maxsize=64)  # most ranks have the same
+def _mentions(texts: tuple[str, ...], word: str) -> list[int]:
+    return [index for index, text in enumerate(texts) if word in text]

@@ -34,7 +34,7 @@ class Header:
     run: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)  # a frozen one takes ten times as long to make
 class Group:
     """A process group or communicator, as one member sees it."""
 

@@ -15,6 +15,7 @@ import msgspec
 from pytracer._readers import Outlines
 from pytracer.common.errors import PytracerError
 from pytracer.common.message import N_, _
+from pytracer.trace.event import undated
 from pytracer.trace.event_log import StoredEvents
 from pytracer.trace.events import Alive, Fact, Function, Logged, Past, StoredHistory
 from pytracer.trace.process import DAMAGE, Header, Origin, Process, Storage
@@ -25,6 +26,7 @@ from pytracer.trace.volumes import ReadBeside
 
 STREAM_MAGIC = b"\xff\xff\xff\xff"
 _PAST = msgspec.json.Decoder(Past)
+_MOST_KEPT = 64  # of one name; more are checked, but decoded again when they are wanted
 _ORIGINS = get_args(Origin)
 # There can be thousands of `alive` events, and only the last is read. Others are rarely used.
 _KINDS: list[type[Fact]] = [Snapshot, *Fact.__subclasses__(), *Logged.__subclasses__()]
@@ -101,7 +103,11 @@ def _check(process: Process, events: StoredEvents, checked: dict[str, tuple[str,
     """`checked` has the texts that passed last, which are often those of the next rank too."""
     for name, (texts, _numbers, _latest_ns) in list(events.items()):
         if (kind := _CHECKED_BY_NAME.get(name)) and texts is not checked.get(name):
-            process.all(kind)
+            if len(texts) > _MOST_KEPT:
+                for text in texts:
+                    undated(name, text, kind)
+            else:
+                process.all(kind)
             checked[name] = texts
     process.latest(Alive)
     process.groups.keys()

@@ -10,6 +10,7 @@ from pytracer.trace.process import Event, Header
 from pytracer.trace.schema import ROW
 from pytracer.trace.vocabulary import Dtype, Flag, Op, ReduceOp
 from pytracer.trace.write import encode_batch, encode_prelude
+from support.gpu_job import stall_events, start_up_events, with_nccl_calls
 from support.synthetic import EPOCH, MILLISECOND
 
 RANKS_PER_HOST = 8
@@ -29,7 +30,14 @@ def groups_of(rank, size, several):
 
 
 def write_large_job(
-    directory, size, length, culprit=None, several_groups=False, batches=20, ring=False
+    directory,
+    size,
+    length,
+    culprit=None,
+    several_groups=False,
+    batches=20,
+    ring=False,
+    on_gpus=False,
 ):
     """With a culprit, that rank's last call is too large and every rank hangs in it.
 
@@ -46,20 +54,26 @@ def write_large_job(
         if ring:
             own["op"][-1], own["seq"][-1], own["peer"][-1] = Op.RECV, 1, (rank - 1) % size
         events = [Event("rank", EPOCH, {"rank": rank, "world_size": size, "store": "29500"})]
-        for id_, (name, description, members) in enumerate(groups_of(rank, size, several_groups)):
+        groups, backend = groups_of(rank, size, several_groups), "nccl" if on_gpus else "gloo"
+        for id_, (name, description, members) in enumerate(groups):
             if name not in folded:
                 folded[name] = fold(members)
             group = {"id": id_, "key": name, "name": name, "description": description}
             place = {"size": len(members), "index": members.index(rank), "ranks": folded[name]}
-            events.append(Event("group", EPOCH, {**group, **place, "backend": "gloo"}))
+            events.append(Event("group", EPOCH, {**group, **place, "backend": backend}))
         ended = int(rows["issued_ns"][-1]) + 60_000 * MILLISECOND
         how = {"how": "exit", "code": 0} if own["done_ns"][-1] else {"how": "signal", "code": 15}
+        last = [Event("exit", ended, how)]
+        if on_gpus:
+            own = with_nccl_calls(own, len(groups))
+            events += start_up_events(rank, size, groups, RANKS_PER_HOST)
+            last[:0] = stall_events(rank, int(rows["issued_ns"][-1]), ended)
         host = f"node{rank // RANKS_PER_HOST:04}"
         with (directory / f"rank{rank}-{host}.arrow").open("wb") as file:
             file.write(encode_prelude(Header("trace", host, 1000 + rank, EPOCH, "large")))
             for number, part in enumerate(np.array_split(own, batches)):
                 file.write(encode_batch(Calls(part), [] if number else [*events, *sites]))
-            file.write(encode_batch(Calls(own[:0]), [Event("exit", ended, how)]))
+            file.write(encode_batch(Calls(own[:0]), last))
 
 
 def call_rows(length, group_count, hangs, milliseconds=5):

@@ -123,7 +123,7 @@ class GroupState:
         return self._by_index.get(index)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Wait:
     """A call that did not end well on this rank."""
 
@@ -161,12 +161,12 @@ class RankState:
     @cached_property
     def phase(self) -> Phase | None:
         """The set-up or tear-down call that it never left, or that failed."""
-        phases = self.process.all(Phase)
-        if not phases or phases[-1].state == "ended":
+        last = self.process.latest(Phase)
+        if last is None or last.state == "ended":
             return None
-        if phases[-1].state == "failed" and self.active_ns > phases[-1].time_ns:
+        if last.state == "failed" and self.active_ns > last.time_ns:
             return None
-        return next((phase for phase in reversed(phases) if phase.state == "began"), phases[-1])
+        return next((own for own in self.process.backwards(Phase) if own.state == "began"), last)
 
     @property
     def in_setup(self) -> bool:
@@ -207,7 +207,7 @@ class RankState:
         """It has captured calls in graphs, and launches those in a way that leaves no record."""
         return bool(self.flags_seen & Flag.CAPTURED) and self.process.latest(GraphsSeen) is None
 
-    @property
+    @cached_property
     def until_ns(self) -> int:
         ending = self.process.ending
         return ending.time_ns if ending else self.process.last_seen_ns

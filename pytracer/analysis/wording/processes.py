@@ -12,15 +12,17 @@ from pytracer.common.message import _, _n
 from pytracer.common.ranges import fold
 from pytracer.trace.process import Ending, Process
 
+_SIGNALS = {known.value: known.name for known in signal.Signals}
+
 
 def ending(end: Ending) -> str:
     """The predicate of a sentence about a process."""
     if end.how == "exception":
         return _("raised {error}", error=first_line(end.text).rstrip("."))
     if end.how == "signal":
-        if end.code not in list(signal.Signals):
+        if end.code not in _SIGNALS:
             return _("was killed by signal {number}", number=end.code)
-        known = signal.Signals(end.code).name
+        known = _SIGNALS[end.code]
         return _("was killed by {signal} (signal {number})", signal=known, number=end.code)
     if end.how == "vanished":
         return _("vanished, and no parent reported how")

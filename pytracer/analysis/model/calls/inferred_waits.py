@@ -15,6 +15,8 @@ from pytracer.trace.vocabulary import Op
 
 
 def add_inferred_waits(groups: Iterable[GroupState], ranks: dict[int, RankState]) -> None:
+    if not any(state.completion_unknown for state in ranks.values()):
+        return
     for group in groups:
         if not group.group.aligned:
             continue

@@ -3,6 +3,7 @@
 Different call sites are legal, so this only explains a fault that a rule has found.
 """
 
+import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -132,7 +133,8 @@ class Routes:
         return [own - own[:1] if self.start else own for own in totals]
 
     def _counts_agree(self, counted: Column) -> Column:
-        weights = np.random.default_rng(_HASH_SEED).integers(1, 1 << 40, len(self.stops))
+        draw = random.Random(_HASH_SEED).randrange  # numpy's generators are slow to import
+        weights = np.array([draw(1, 1 << 40) for _ in self.stops], np.int64)
         odd, usual = self._totals(weights * counted)
         return np.asarray(odd == usual)
 

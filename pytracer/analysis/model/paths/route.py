@@ -89,7 +89,7 @@ def _stop_of(process: Process, call: Call) -> Stop:
 
 def _last_stop(state: RankState) -> Stop | None:
     if state.came_to_destroy and state.failure is None:
-        began = next(p for p in reversed(state.process.all(Phase)) if p.site or p.state == "began")
+        began = next(p for p in state.process.backwards(Phase) if p.site or p.state == "began")
         return Stop(path_of(state.process.stack(began.site)), Op.COMM_DESTROY)
     return Stop(END, Op.COMM_DESTROY) if state.left_cleanly else None
 

@@ -121,9 +121,10 @@ def failure_of(state: RankState) -> Failure | None:
         return state.failure
     ending = state.process.ending
     texts = [ending.text if ending else ""]
-    texts += [phase.text for phase in state.process.all(Phase) if phase.state == "failed"]
+    phases = state.process.mentioning(Phase, "failed")
+    texts += [phase.text for phase in phases if phase.state == "failed"]
     texts += [error.text for error in _breakdowns(state) if not error.aborted]
-    return next((f for f in map(classify, texts) if f is not Failure.OTHER), None)
+    return next((f for f in map(classify, filter(None, texts)) if f is not Failure.OTHER), None)
 
 
 def device_error_of(state: RankState) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import takewhile
+from operator import attrgetter
 from typing import TypeVar
 
 from msgspec.structs import asdict
@@ -19,6 +20,7 @@ from pytracer.trace.trace import Trace
 
 _Fact = TypeVar("_Fact", bound=Fact)
 _STOPS_TOGETHER_NS = 3 * SECOND
+_TIME = attrgetter("time_ns")
 
 
 @dataclass(eq=False)
@@ -44,7 +46,7 @@ class Task:
 
     def all(self, kind: type[_Fact]) -> list[_Fact]:
         found = [event for source in self.sources for event in source.all(kind)]
-        return sorted(found, key=lambda event: event.time_ns)
+        return sorted(found, key=_TIME) if len(found) > 1 else found
 
     @cached_property
     def description(self) -> Description:
@@ -148,6 +150,14 @@ class Task:
             yield task
 
 
+def _last_phase_ns(task: Task, source: Process) -> int:
+    for phase in source.backwards(Phase):
+        is_forced = phase.name == "destroy_process_group" and task.was_interrupted
+        if phase.state != "failed" and not is_forced:
+            return phase.time_ns
+    return 0
+
+
 class ProcessTree:
     def __init__(self, trace: Trace):
         self._by_pid: dict[tuple[str, int | str], Task] = {}
@@ -163,10 +173,7 @@ class ProcessTree:
                 task.parent = parent
                 parent.children.append(task)
         for task in self.tasks:
-            began = [phase for phase in task.all(Phase) if phase.state != "failed"]
-            if task.was_interrupted:
-                began = [phase for phase in began if phase.name != "destroy_process_group"]
-            task.active_ns = max((event.time_ns for event in began), default=0)
+            task.active_ns = max(_last_phase_ns(task, source) for source in task.sources)
 
     def find(self, host: str, pid: int) -> Task | None:
         return self._by_pid.get((host, pid))

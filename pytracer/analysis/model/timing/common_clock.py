@@ -62,7 +62,7 @@ def _by_set_ups(job: Alignment) -> dict[str, int]:
         for set_up in set_ups_of(state):
             if set_up.ended and not set_up.error:
                 ended[set_up.key][process.header.host].append(set_up.ended.time_ns)
-        made = (phase for phase in process.all(Phase) if phase.state == "ended")
+        made = (phase for phase in process.forwards(Phase) if phase.state == "ended")
         if not state.on_accelerator and (first := next(made, None)):
             ended["gloo"][process.header.host].append(first.time_ns)
     # Of the widest, the latest: clocks drift.

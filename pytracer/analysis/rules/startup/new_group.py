@@ -47,13 +47,13 @@ def new_group(job: Job) -> Findings:
 
 
 def _is_whole(state: RankState) -> bool:
-    began = any(phase.name == "init_process_group" for phase in state.process.all(Phase))
+    began = any(phase.name == "init_process_group" for phase in state.process.forwards(Phase))
     return began and state.process.sees.life and not state.process.cut_off
 
 
 def _creations(state: RankState) -> list[Phase]:
     """Since the latest init_process_group, which starts the count again."""
-    since = takewhile(lambda p: p.name != "init_process_group", reversed(state.process.all(Phase)))
+    since = takewhile(lambda p: p.name != "init_process_group", state.process.backwards(Phase))
     return [phase for phase in since if (phase.name, phase.state) == ("new_group", "began")][::-1]
 
 
@@ -83,7 +83,9 @@ def _alone_in_new_group(job: Job) -> Iterator[_Stuck]:
 
 
 def _has_lasted(job: Job, stuck: _Stuck) -> bool:
-    failed = any(job.ranks[r].process.all(Phase)[-1].state == "failed" for r in stuck.waiters)
+    failed = any(
+        next(job.ranks[r].process.backwards(Phase)).state == "failed" for r in stuck.waiters
+    )
     seen = any(rank in job.stacks.snapshots for rank in stuck.waiters)
     others_wait = any(blocked.is_long for blocked in job.wait_graph.stalled)
     return failed or seen or others_wait or stuck.waited_ns > LONG_WAIT_NS

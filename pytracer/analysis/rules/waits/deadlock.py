@@ -67,10 +67,13 @@ def _may_not_hold(job: Job, blocked: BlockedCall) -> bool:
 
 def _hops(cycle: list[BlockedCall]) -> str:
     # Others may wait in the same calls, but nobody waits for them.
-    links = ({*own.waiters} & {*cycle[n - 1].awaited} for n, own in enumerate(cycle))
-    names = [name_ranks(ranks, 4) for ranks in links]
-    if len(names) > _MOST_HOPS_SHOWN:
-        names[_MOST_HOPS_SHOWN - 2 : -1] = [
-            _("({count} more)", count=len(names) - _MOST_HOPS_SHOWN + 1)
-        ]
+    def named(hops: range) -> list[str]:
+        return [name_ranks({*cycle[n].waiters} & {*cycle[n - 1].awaited}, 4) for n in hops]
+
+    hops = range(len(cycle))
+    if len(hops) > _MOST_HOPS_SHOWN:
+        more = _("({count} more)", count=len(hops) - _MOST_HOPS_SHOWN + 1)
+        names = [*named(hops[: _MOST_HOPS_SHOWN - 2]), more, *named(hops[-1:])]
+    else:
+        names = named(hops)
     return " -> ".join([*names, names[0]])

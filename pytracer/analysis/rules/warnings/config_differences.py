@@ -35,12 +35,18 @@ def config_differences(job: Job) -> Findings:
     unset = _("(not set)")
     values: dict[str, dict[str, list[Task]]] = defaultdict(lambda: defaultdict(list))
     names = set(filter(_MUST_AGREE.fullmatch, {name for t in tasks for name in t.environment}))
+    alike: dict[object, list[Task]] = defaultdict(list)
     for task in tasks:
+        code = task.process.texts("source"), task.command, task.rank is None
+        alike[
+            (*code, *task.description.versions.items(), *map(task.environment.get, names))
+        ].append(task)
+    for task, *others in alike.values() if len(alike) > 1 else ():
         # A library that one rank has not loaded yet is no difference. An unset variable is one.
         settings = {name: task.environment.get(name, unset) for name in sorted(names)}
         own = {**task.description.versions, **settings, **_source(task)}
         for name, value in (own | _rank_arguments(task)).items():
-            values[name][value].append(task)
+            values[name][value] += [task, *others]
     if differing := {name: sides for name, sides in values.items() if len(sides) > 1}:
         rows = [
             (name, say.first_line(value, 40), _name_tasks(holders))

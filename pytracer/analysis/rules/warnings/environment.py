@@ -41,7 +41,7 @@ def environment(job: Job) -> Findings:
 
 
 def _rank_as_node_rank(tree: ProcessTree) -> Findings:
-    for task in tree.tasks:
+    for task in (task for task in tree.tasks if "NNODES" in task.environment):
         known, command = task.environment, " ".join(task.command)
         reads_it = re.search(r"llamafactory-cli|\bswift (sft|pt|rlhf)", command)
         is_unset = "NODE_RANK" not in known and known.get("NNODES", "1") != "1"
@@ -68,12 +68,15 @@ def _squeezed(tree: ProcessTree) -> Findings:
     by_host: dict[str, list[Task]] = defaultdict(list)
     for task in tree.ranks.values():
         by_host[task.host] += [task, *task.descendants()]
+    cpus: dict[str, int] = defaultdict(int)
+    for task in tree.tasks:
+        cpus[task.host] = max(cpus[task.host], task.description.cpus)
     for host, tasks in by_host.items():
         masks = {task.description.affinity for task in tasks} - {""}
         if len(tasks) < 2 or len(masks) != 1:
             continue
         mask, bound = masks.pop(), _binding_of(tasks[0])
-        available = max(t.description.cpus for t in tree.tasks if t.host == host)
+        available = cpus[host]
         # OMP_PLACES=cores binds to the two hardware threads of one core.
         if len(unfold(mask)) > (2 if bound else 1) or available <= len(unfold(mask)):
             continue
@@ -148,8 +151,8 @@ def _unread_lists(job: Job) -> Findings:
 
 def _unordered_list(tree: ProcessTree) -> Findings:
     name = BY_DEVICE["npu"].visible
-    for task in tree.tasks:
-        value = task.environment.get(name, "")
+    for task in (task for task in tree.tasks if name in task.environment):
+        value = task.environment[name]
         fixed = ",".join(_ascending(re.findall(r"\d+", value)))
         if re.fullmatch(r"[\d, ]+", value) and value.strip(", ") != fixed:
             summary = _(
