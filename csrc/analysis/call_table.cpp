@@ -1,7 +1,5 @@
 #include "analysis/call_table.h"
 
-#include "analysis/signature.h"
-
 namespace pytracer {
 namespace {
 
@@ -38,15 +36,13 @@ uint16_t CallTable::flagsFrom(size_t first) const {
     return seen;
 }
 
-int64_t CallTable::signature(size_t row) const {
-    uint64_t result = signatureOf({layer[row], op[row], dtype[row], reduceOp[row], countIn[row],
-                                   countOut[row], peer[row], label[row]});
-    if (!splits.values.empty() && (op[row] == Op::AllGather || op[row] == Op::ReduceScatter)) {
-        for (int64_t at = splits.starts[row]; at < splits.ends[row]; ++at) {
-            result += splits.values[at] * weightOfShare(at - splits.starts[row]);
-        }
+uint64_t CallTable::sharesOf(size_t row) const {
+    if (op[row] != Op::AllGather && op[row] != Op::ReduceScatter) return 0;
+    uint64_t sum = 0;
+    for (int64_t at = splits.starts[row]; at < splits.ends[row]; ++at) {
+        sum += splits.values[at] * weightOfShare(at - splits.starts[row]);
     }
-    return result;
+    return sum;
 }
 
 }  // namespace pytracer

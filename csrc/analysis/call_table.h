@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "recorder/record.h"
+#include "analysis/signature.h"
 
 namespace pytracer {
 
@@ -35,7 +35,11 @@ class CallTable {
         return op[row] <= Op::Recv && !parent[row] && !(flags[row] & kRejected);
     }
     uint16_t flagsFrom(size_t first) const;
-    int64_t signature(size_t row) const;
+    int64_t signature(size_t row) const {
+        const uint64_t own = signatureOf({layer[row], op[row], dtype[row], reduceOp[row],
+                                          countIn[row], countOut[row], peer[row], label[row]});
+        return splits.values.empty() ? own : own + sharesOf(row);
+    }
     // How many calls have ids up to this one.
     size_t countThrough(int64_t id) const {
         return std::upper_bound(call, call + count, id) - call;
@@ -69,6 +73,8 @@ class CallTable {
     SplitTable splits;
 
   private:
+    uint64_t sharesOf(size_t row) const;
+
     std::array<size_t, kWidths.size() + 1> d_starts{};
     std::unique_ptr<char[]> d_bytes;
 };

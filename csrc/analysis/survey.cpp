@@ -13,21 +13,32 @@ void sortByPosition(Collectives& own, const int64_t* seq) {
     own.erase(std::unique(own.begin(), own.end(), follows), own.end());
 }
 
+Spans spansOf(const std::vector<int64_t>& positions) {
+    const auto skips = [](int64_t one, int64_t next) { return next - 1 > one; };
+    Spans spans;
+    for (auto first = positions.begin(); first != positions.end();) {
+        const auto last =
+            std::min(std::adjacent_find(first, positions.end(), skips), positions.end() - 1);
+        spans.emplace_back(*first, *last);
+        first = last + 1;
+    }
+    return spans;
+}
+
 void addCollectives(Part& part, Collectives& collectives, const CallTable& calls) {
     sortByPosition(collectives, calls.seq);
     part.positions.resize(collectives.size());
     part.signatures.resize(collectives.size());
     for (size_t at = 0; at < collectives.size(); ++at) {
         const size_t row = collectives[at]->row;
-        const int64_t position = part.positions[at] = calls.seq[row];
+        part.positions[at] = calls.seq[row];
         part.signatures[at] = calls.signature(row);
-        if (collectives[at]->endedWell()) part.finished = position;
         if (calls.op[row] == Op::AllToAll) part.exchangeRows.push_back(row);
-        if (part.spans.empty() || position - 1 > part.spans.back().second) {
-            part.spans.emplace_back(position, position);
-        }
-        part.spans.back().second = position;
     }
+    const auto endedWell = [](const Outcome* own) { return own->endedWell(); };
+    const auto last = std::find_if(collectives.rbegin(), collectives.rend(), endedWell);
+    if (last != collectives.rend()) part.finished = calls.seq[(*last)->row];
+    part.spans = spansOf(part.positions);
 }
 
 // Times cannot be followed across calls that were not read.
@@ -42,7 +53,7 @@ Survey::Survey(std::shared_ptr<CallTable> table, const Context& context)
     : calls(std::move(table)),
       progress(*calls, context),
       timings(*calls, firstTimedRow(*calls, context)) {
-    std::map<int32_t, std::pair<Part, Collectives>> found;
+    ByGroup<std::pair<Part, Collectives>> found;
     for (const Outcome& own : progress.outcomes) {
         auto& [part, collectives] = found[calls->group[own.row]];
         part.lastRow = own.row;

@@ -7,13 +7,15 @@
 
 namespace pytracer {
 
+using Spans = std::vector<std::pair<int64_t, int64_t>>;
+
 // A rank's calls in one group.
 struct Part {
     size_t lastRow;
     std::vector<int64_t> positions, signatures;  // of its collectives, ascending and each once
     std::vector<int64_t> messageRows, exchangeRows;
-    std::vector<std::pair<int64_t, int64_t>> spans;  // each unbroken run of positions
-    int64_t finished = 0;                            // the last position that ended well
+    Spans spans;           // each unbroken run of positions
+    int64_t finished = 0;  // the last position that ended well
 };
 
 struct Survey {

@@ -1,7 +1,5 @@
 #include "analysis/timings.h"
 
-#include <numeric>
-
 namespace pytracer {
 namespace {
 
@@ -23,12 +21,17 @@ struct Span {
 
 // By row. Untimed marks give none: their times are those of a poll.
 std::vector<Span> deviceTimes(const CallTable& calls, size_t first) {
+    const auto own = [&](size_t row) {
+        return calls.flags[row] & kDeviceMarked
+                   ? Span{}
+                   : Span{calls.deviceBeganNs[row], calls.deviceEndedNs[row]};
+    };
     std::vector<Span> spans(calls.count);
+    for (size_t row = first; row < calls.count; ++row) spans[row] = own(row);
     std::vector<bool> isMarked(calls.count);
     calls.forEachWithItsCause(first, kDeviceTimed, [&](size_t marked, size_t row) {
-        const bool isTimed = !(calls.flags[marked] & kDeviceMarked);
-        if (!isMarked[row]) spans[row].beganNs = isTimed ? calls.deviceBeganNs[marked] : 0;
-        spans[row].endedNs = isTimed ? calls.deviceEndedNs[marked] : 0;
+        if (!isMarked[row]) spans[row].beganNs = own(marked).beganNs;
+        spans[row].endedNs = own(marked).endedNs;
         isMarked[row] = true;
     });
     return spans;
@@ -50,33 +53,40 @@ Timings::Timings(const CallTable& calls, size_t first) {
             blockedNs = span.beganNs;
         }
         if (span.beganNs <= 0 || span.endedNs < span.beganNs) continue;
-        const bool meets = synchronises(calls, row);
-        if (meets) d_meetings[calls.group[row]].push_back({calls.seq[row], timed.size()});
-        const int64_t releasedNs = std::max(span.endedNs, blockedNs);
-        timed.push_back(
-            {int64_t(row), span.beganNs, span.endedNs, blockedNs, releasedNs, 0, meets});
+        Timing& own =
+            timed.emplace_back();  // in place: copying a fresh struct stalls the processor
+        own.row = row;
+        own.beganNs = span.beganNs;
+        own.endedNs = span.endedNs;
+        own.blockedNs = blockedNs;
+        own.releasedNs = std::max(span.endedNs, blockedNs);
+        if (!(own.synchronises = synchronises(calls, row))) continue;
+        Meeting& meeting = d_meetings[calls.group[row]].emplace_back();
+        meeting.position = calls.seq[row];
+        meeting.index = timed.size() - 1;
     }
     addUpWork();
 }
 
 void Timings::addUpWork() {
-    std::vector<Timing*> order(timed.size());
-    std::iota(order.begin(), order.end(), timed.data());
-    const auto isEarlier = [](Timing* a, Timing* b) { return a->blockedNs < b->blockedNs; };
-    if (!std::is_sorted(order.begin(), order.end(), isEarlier)) {
-        std::stable_sort(order.begin(), order.end(), isEarlier);
+    const auto byWaiting = [](const Timing& a, const Timing& b) {
+        return a.blockedNs < b.blockedNs;
+    };
+    const auto byIssue = [](const Timing& a, const Timing& b) { return a.row < b.row; };
+    const bool areAlike = std::is_sorted(timed.begin(), timed.end(), byWaiting);
+    if (!areAlike) std::stable_sort(timed.begin(), timed.end(), byWaiting);
+    int64_t workedNs = 0, freeNs = timed.empty() ? 0 : timed[0].blockedNs;
+    for (Timing& own : timed) {
+        own.workedNs = workedNs += std::max<int64_t>(own.blockedNs - freeNs, 0);
+        freeNs = std::max(freeNs, own.releasedNs);
     }
-    int64_t workedNs = 0, freeNs = order.empty() ? 0 : order[0]->blockedNs;
-    for (Timing* own : order) {
-        own->workedNs = workedNs += std::max<int64_t>(own->blockedNs - freeNs, 0);
-        freeNs = std::max(freeNs, own->releasedNs);
-    }
+    if (!areAlike) std::sort(timed.begin(), timed.end(), byIssue);
 }
 
 std::vector<std::array<int64_t, 2>> Timings::meetings(int64_t group) const {
     std::vector<std::array<int64_t, 2>> listed;
-    if (const auto found = d_meetings.find(group); found != d_meetings.end()) {
-        for (const Meeting& own : found->second) {
+    if (const auto* found = d_meetings.find(group)) {
+        for (const Meeting& own : *found) {
             listed.push_back({own.position, timed[own.index].releasedNs});
         }
     }
@@ -84,9 +94,9 @@ std::vector<std::array<int64_t, 2>> Timings::meetings(int64_t group) const {
 }
 
 std::vector<Sample> Timings::sample(int64_t group, const int64_t* positions, size_t count) const {
-    const auto found = d_meetings.find(group);
-    if (found == d_meetings.end()) return {};
-    const std::vector<Meeting>& own = found->second;
+    const auto* found = d_meetings.find(group);
+    if (!found) return {};
+    const std::vector<Meeting>& own = *found;
     const auto isBefore = [](const Meeting& one, int64_t position) {
         return one.position < position;
     };

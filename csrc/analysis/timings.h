@@ -1,8 +1,7 @@
 // When one rank's calls began and ended, and how long it worked between them.
 #pragma once
 
-#include <map>
-
+#include "analysis/by_group.h"
 #include "analysis/call_table.h"
 
 namespace pytracer {
@@ -44,7 +43,7 @@ class Timings {
 
     void addUpWork();
 
-    std::map<int64_t, std::vector<Meeting>> d_meetings;  // by group
+    ByGroup<std::vector<Meeting>> d_meetings;
 };
 
 }  // namespace pytracer

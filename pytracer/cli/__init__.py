@@ -20,7 +20,7 @@ _WITHOUT_VERDICTS = ("env", "doctor")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = _parser()
+    parser = _parser(sys.argv[1:] if arguments is None else arguments)
     args = parser.parse_args(arguments)
     if not hasattr(args, "execute"):
         parser.print_help(sys.stderr)
@@ -61,20 +61,21 @@ def _choose_language(given: str | None) -> None:
         os.environ[SETTING] = language_named(given)
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(arguments: Sequence[str] = ()) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="pytracer", description="Finds the cause of a distributed training hang."
     )
     parser.add_argument("--version", action="version", version=f"pytracer {pytracer.__version__}")
     subparsers = parser.add_subparsers(metavar="COMMAND")
+    names = [found.name for found in pkgutil.iter_modules(commands.__path__)]
     # Commands import numpy and pyarrow only when they execute, so this stays quick.
-    for found in pkgutil.iter_modules(commands.__path__):
-        module = importlib.import_module(f"{commands.__name__}.{found.name}")
+    for name in [name for name in arguments[:1] if name in names] or names:
+        module = importlib.import_module(f"{commands.__name__}.{name}")
         summary = (module.__doc__ or "").partition("\n")[0]
-        subparser = subparsers.add_parser(found.name, help=summary, description=module.__doc__)
+        subparser = subparsers.add_parser(name, help=summary, description=module.__doc__)
         subparser.set_defaults(execute=module.execute)
         module.configure(subparser)
-        if found.name not in _WITHOUT_VERDICTS:
+        if name not in _WITHOUT_VERDICTS:
             meaning = f"the language of verdicts (default: {SETTING}, or en)"
             subparser.add_argument("--lang", metavar="|".join(LOCALES), help=meaning)
     return parser

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import TypeVar
 
+from pytracer.common.cached import cached_property
 from pytracer.trace.event import Event
 from pytracer.trace.events import Fact
 

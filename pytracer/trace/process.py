@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Literal
 
+from pytracer.common.cached import cached_property
 from pytracer.common.ranges import unfold
 from pytracer.trace import events
 from pytracer.trace.calls import Calls

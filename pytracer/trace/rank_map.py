@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -60,6 +59,8 @@ def map_ranks(
         width = int(ray.cluster_resources().get("CPU", 1))
         yield from _in_order(lambda *task: remote.remote(work, *task), ray.get, tasks, 2 * width)
         return
+    from concurrent.futures import Future, ThreadPoolExecutor  # most verdicts need no such pass
+
     # numpy, the reader and zstd let go of the GIL, and a fork is unsafe in a caller's program.
     width = min(len(os.sched_getaffinity(0)), _MOST_THREADS)
     with ThreadPoolExecutor(width) as pool:

@@ -6,12 +6,12 @@ import re
 import signal
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from msgspec.structs import replace
 
 from pytracer.analysis.finding import GroupRef
 from pytracer.analysis.model.error_kinds import Failure
+from pytracer.common.cached import cached_property
 from pytracer.common.libraries import LIBRARIES
 from pytracer.trace.calls import Call
 from pytracer.trace.events import GraphsSeen, Phase, Raised, Shutdown

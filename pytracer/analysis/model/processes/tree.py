@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import takewhile
 from operator import attrgetter
 from typing import TypeVar
@@ -12,6 +11,7 @@ from typing import TypeVar
 from msgspec.structs import asdict
 
 from pytracer.analysis.model.state import SECOND, outside_kill
+from pytracer.common.cached import cached_property
 from pytracer.common.launchers import assigned_rank, is_launcher, is_python
 from pytracer.trace.events import Description, Fact, Launch, Phase, Shutdown
 from pytracer.trace.process import Process
