@@ -1,5 +1,8 @@
 #include "analysis/call_table.h"
 
+#include <cstring>
+#include <stdexcept>
+
 namespace pytracer {
 namespace {
 
@@ -21,6 +24,25 @@ CallTable::CallTable(size_t rows) : count(rows) {
     place(call, parent, seq, countIn, countOut, issuedNs, returnedNs, waitBeganNs, waitEndedNs,
           doneNs, deviceBeganNs, deviceEndedNs, group, peer, tag, thread, site, label, error, flags,
           layer, op, dtype, reduceOp);
+}
+
+std::shared_ptr<CallTable> CallTable::take(const std::vector<int64_t>& rows) const {
+    auto taken = std::make_shared<CallTable>(rows.size());
+    for (size_t to = 0, length; to < rows.size(); to += length) {
+        const size_t from = rows[to];
+        for (length = 1; to + length < rows.size() && size_t(rows[to + length]) == from + length;)
+            ++length;
+        if (from >= count || length > count - from) throw std::out_of_range("no such call");
+        for (size_t i = 0; i < kWidths.size(); ++i) {
+            memcpy(taken->column(i) + to * kWidths[i], column(i) + from * kWidths[i],
+                   length * kWidths[i]);
+        }
+    }
+    if (splits.values.empty()) return taken;
+    for (int64_t row : rows)
+        taken->splits.append(&splits.values[0] + splits.starts[row],
+                             splits.ends[row] - splits.starts[row]);
+    return taken;
 }
 
 void CallTable::dropUnknownCodes() {

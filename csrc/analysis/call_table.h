@@ -12,9 +12,16 @@ namespace pytracer {
 
 constexpr uint16_t kDeviceMarks = kDeviceTimed | kDeviceMarked;  // either kind shows a call's end
 
-// Row i owns values[starts[i]] to values[ends[i]]. All are empty if no call has splits.
+// Row i owns values[starts[i]] to values[ends[i]]. If no call has splits, `values` is empty and
+// the others may be.
 struct SplitTable {
     std::vector<int64_t> starts, ends, values;
+
+    void append(const int64_t* own, size_t length) {
+        starts.push_back(values.size());
+        values.insert(values.end(), own, own + length);
+        ends.push_back(values.size());
+    }
 };
 
 class CallTable {
@@ -27,6 +34,8 @@ class CallTable {
 
     char* column(size_t index) const { return d_bytes.get() + d_starts[index]; }
     size_t bytes() const { return d_starts.back(); }
+    // Throws std::out_of_range.
+    std::shared_ptr<CallTable> take(const std::vector<int64_t>& rows) const;
     // Codes of a later release, or of a damaged file, become 0.
     void dropUnknownCodes();
 

@@ -1,8 +1,9 @@
-// How the analyser reads and surveys a process's calls. pytracer/_readers.pyi describes the
-// results.
+// How the analyser reads and surveys, and the collector writes, a process's calls.
+// pytracer/_readers.pyi describes the results.
 #include <pybind11/stl.h>
 
 #include "analysis/survey.h"
+#include "python/batch_writer.h"
 #include "python/bindings.h"
 #include "python/trace_contents.h"
 #include "python/work_ahead.h"
@@ -27,6 +28,7 @@ void copy(const py::buffer_info& from, size_t rows, size_t width, void* to) {
     if (from.ndim != 1 || size_t(from.size) != rows || size_t(from.itemsize) != width) {
         throw py::value_error("a column has the wrong shape");
     }
+    if (rows && from.strides[0] == from.itemsize) return void(memcpy(to, from.ptr, rows * width));
     const auto each = width == 8   ? copyStrided<int64_t>
                       : width == 4 ? copyStrided<int32_t>
                       : width == 2 ? copyStrided<int16_t>
@@ -111,6 +113,13 @@ py::bytes signaturesOf(const CallTable& calls) {
     std::vector<int64_t> signatures(calls.count);
     for (size_t row = 0; row < calls.count; ++row) signatures[row] = calls.signature(row);
     return asBytes(signatures);
+}
+
+py::bytes encoded(const CallTable& calls,
+                  const std::vector<std::tuple<std::string, int64_t, std::string>>& given) {
+    std::vector<EventRow> events;
+    for (const auto& [name, timeNs, detail] : given) events.push_back({name, timeNs, detail});
+    return encodeBatch(calls, events);
 }
 
 py::bytes sampleOf(const Timings& timings, int64_t group, std::string_view positions) {
@@ -215,6 +224,9 @@ void bindCalls(py::module_& module) {
         .def_buffer([](CallTable& calls) { return viewOf(calls.column(0), calls.bytes()); })
         .def("__len__", [](const CallTable& calls) { return calls.count; })
         .def("row", &rowOf)
+        .def("take", [](const CallTable& calls,
+                        const py::buffer& rows) { return calls.take(numbersIn(rows)); })
+        .def("encode", &encoded)
         .def("splits", &splitsOf)
         .def("signatures", &signaturesOf)
         .def("timings", [](const CallTable& calls) { return Timings(calls, 0); }, Unlocked());

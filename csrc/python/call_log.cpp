@@ -1,6 +1,7 @@
 #include "python/call_log.h"
 
 #include <algorithm>
+#include <cstring>
 
 namespace pytracer {
 namespace {
@@ -66,6 +67,14 @@ void apply(const MarkRecord& record, Row& row) {
     }
 }
 
+void spread(const Row& row, CallTable& table, size_t at) {
+    const char* field = reinterpret_cast<const char*>(&row);
+#pragma GCC unroll 24
+    for (size_t i = 0; i < CallTable::kWidths.size(); field += CallTable::kWidths[i++]) {
+        memcpy(table.column(i) + at * CallTable::kWidths[i], field, CallTable::kWidths[i]);
+    }
+}
+
 }  // namespace
 
 void CallLog::add(uint64_t ticket, const Payload& payload) {
@@ -75,9 +84,8 @@ void CallLog::add(uint64_t ticket, const Payload& payload) {
 }
 
 void CallLog::addCall(uint64_t ticket, const CallRecord& record) {
-    Entry& entry = d_recent.try_emplace(d_recent.end(), ticket)->second;
+    Entry& entry = entryFor(ticket);
     Row& row = entry.row;
-    row.call = static_cast<int64_t>(ticket);
     row.seq = record.seq;
     row.countIn = record.countIn;
     row.countOut = record.countOut;
@@ -112,19 +120,34 @@ void CallLog::addSplits(uint64_t ticket, const SplitsRecord& record) {
 void CallLog::addMark(const MarkRecord& record) {
     const auto call = static_cast<int64_t>(record.call);
     d_lastSeenNs = std::max(d_lastSeenNs, record.timeNs);
-    for (auto* rows : {&d_recent, &d_lingering}) {
-        if (rows->empty()) continue;
-        auto newest = std::prev(rows->end());
-        auto found = newest->first == call ? newest : rows->find(call);
-        if (found == rows->end()) continue;
-        apply(record, found->second.row);
-        touch(found->second);
-        return;
+    if (Entry* entry = find(call)) {
+        apply(record, entry->row);
+        touch(*entry);
     }
 }
 
+CallLog::Entry* CallLog::find(int64_t call) {
+    if (!d_recent.empty() && d_recent.back().row.call == call) return &d_recent.back();
+    const auto isBefore = [](const Entry& entry, int64_t id) { return entry.row.call < id; };
+    const auto recent = std::lower_bound(d_recent.begin(), d_recent.end(), call, isBefore);
+    if (recent != d_recent.end() && recent->row.call == call) return &*recent;
+    const auto found = d_lingering.find(call);
+    return found == d_lingering.end() ? nullptr : &found->second;
+}
+
+CallLog::Entry& CallLog::entryFor(int64_t call) {
+    const bool isNewest = d_recent.empty() || d_recent.back().row.call < call;
+    // After a resume the ring repeats calls that were adopted, or lost to the earlier collector.
+    Entry* entry = isNewest ? &d_recent.emplace_back() : find(call);
+    if (!entry) entry = &d_lingering[call];
+    entry->row.call = call;
+    return *entry;
+}
+
 void CallLog::adopt(const Row& row, std::vector<int64_t> splits) {
-    d_recent[row.call] = Entry{row, std::move(splits), false};
+    Entry& entry = entryFor(row.call);
+    entry.row = row;
+    entry.splits = std::move(splits);
 }
 
 void CallLog::touch(Entry& entry) {
@@ -132,29 +155,31 @@ void CallLog::touch(Entry& entry) {
     entry.changed = true;
 }
 
-Changes CallLog::takeChanges() {
-    Changes changes;
-    changes.rows.reserve(d_changed.size());
-    for (Entry* entry : d_changed) {
-        entry->changed = false;
-        changes.rows.push_back(entry->row);
-        changes.splitLengths.push_back(static_cast<int64_t>(entry->splits.size()));
-        changes.splitValues.insert(changes.splitValues.end(), entry->splits.begin(),
-                                   entry->splits.end());
+std::shared_ptr<CallTable> CallLog::takeChanges() {
+    auto changes = std::make_shared<CallTable>(d_changed.size());
+    const auto hasSplits = [](const Entry* entry) { return !entry->splits.empty(); };
+    const bool anySplits = std::any_of(d_changed.begin(), d_changed.end(), hasSplits);
+    for (size_t at = 0; at < d_changed.size(); ++at) {
+        Entry& entry = *d_changed[at];
+        entry.changed = false;
+        spread(entry.row, *changes, at);
+        if (anySplits) changes->splits.append(entry.splits.data(), entry.splits.size());
     }
+    changes->dropUnknownCodes();
     d_changed.clear();
     forgetOld();
     return changes;
 }
 
 void CallLog::forgetOld() {
-    while (d_recent.size() > kRecentRows) {
-        auto oldest = d_recent.extract(d_recent.begin());
-        if (&oldest.mapped() == d_awaitingSplits) d_awaitingSplits = nullptr;
-        if (isUnfinished(oldest.mapped().row)) d_lingering.insert(std::move(oldest));
+    for (; d_recent.size() > kRecentRows; d_recent.pop_front()) {
+        Entry& oldest = d_recent.front();
+        if (&oldest == d_awaitingSplits) d_awaitingSplits = nullptr;
+        if (isUnfinished(oldest.row)) d_lingering[oldest.row.call] = std::move(oldest);
     }
     for (auto at = d_lingering.begin(); at != d_lingering.end();) {
         const bool kept = isUnfinished(at->second.row) && d_lingering.size() <= kLingeringRows;
+        if (!kept && &at->second == d_awaitingSplits) d_awaitingSplits = nullptr;
         at = kept ? std::next(at) : d_lingering.erase(at);
     }
 }

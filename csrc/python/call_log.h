@@ -1,10 +1,11 @@
 // Folds a ring's records into one row per call, and hands out the rows that have changed.
 #pragma once
 
+#include <deque>
 #include <map>
 #include <vector>
 
-#include "recorder/record.h"
+#include "analysis/call_table.h"
 
 namespace pytracer {
 
@@ -22,21 +23,15 @@ struct Row {
 
 static_assert(sizeof(Row) == 136);
 
-struct Changes {
-    std::vector<Row> rows;
-    std::vector<int64_t> splitLengths;
-    std::vector<int64_t> splitValues;
-};
-
 class CallLog {
   public:
     void add(uint64_t ticket, const Payload& payload);
 
-    // Takes over a row that an earlier collector wrote.
+    // Takes over a row that an earlier collector wrote. They come in order, before any record.
     void adopt(const Row& row, std::vector<int64_t> splits);
 
     // Also forgets old rows that can no longer change, so that memory stays flat.
-    Changes takeChanges();
+    std::shared_ptr<CallTable> takeChanges();
 
     size_t changedCount() const { return d_changed.size(); }
     int64_t lastSeenNs() const { return d_lastSeenNs; }
@@ -51,10 +46,12 @@ class CallLog {
     void addCall(uint64_t ticket, const CallRecord& record);
     void addSplits(uint64_t ticket, const SplitsRecord& record);
     void addMark(const MarkRecord& record);
+    Entry* find(int64_t call);
+    Entry& entryFor(int64_t call);
     void touch(Entry& entry);
     void forgetOld();
 
-    std::map<int64_t, Entry> d_recent;
+    std::deque<Entry> d_recent;            // by id
     std::map<int64_t, Entry> d_lingering;  // older, but unfinished
     std::vector<Entry*> d_changed;
     Entry* d_awaitingSplits = nullptr;

@@ -71,9 +71,7 @@ class Ring {
     }
 
     py::tuple take() {
-        const Changes changes = d_log.takeChanges();
-        return py::make_tuple(asBytes(changes.rows), asBytes(changes.splitLengths),
-                              asBytes(changes.splitValues), d_reader.takeLost(), d_reader.next());
+        return py::make_tuple(d_log.takeChanges(), d_reader.takeLost(), d_reader.next());
     }
 
     void adopt(const std::string& bytes, std::vector<int64_t> splits) {
@@ -95,6 +93,7 @@ class Ring {
         __atomic_store_n(&header().warningReady, 1, __ATOMIC_RELEASE);
     }
 
+    uint32_t capacity() const { return header().capacity; }
     uint64_t progress() const { return d_progress; }
     int64_t polledNs() const { return __atomic_load_n(&header().polledNs, __ATOMIC_ACQUIRE); }
     int64_t lastSeenNs() const { return d_log.lastSeenNs(); }
@@ -126,6 +125,7 @@ PYBIND11_MODULE(_readers, module) {
         .def("saved", &Ring::saved)
         .def("beat", &Ring::beat)
         .def("warn", &Ring::warn)
+        .def_property_readonly("capacity", &Ring::capacity)
         .def_property_readonly("progress", &Ring::progress)
         .def_property_readonly("polled_ns", &Ring::polledNs)
         .def_property_readonly("last_seen_ns", &Ring::lastSeenNs)

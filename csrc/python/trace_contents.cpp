@@ -175,7 +175,7 @@ Outline readOutline(FileWindow& file, ArrowStream& stream, bool sketches) {
     Batch batch{}, lastWithCalls{};
     for (uint64_t start = 0; stream.next(batch); start = stream.wholeBytes()) {
         ++outline.batches;
-        sketch.add(file, batch, start);
+        if (!outline.events.count("past")) sketch.add(file, batch, start);  // else it has its sums
         if (appendEvents(file, batch, outline) < batch.rows) std::swap(batch, lastWithCalls);
     }
     if (lastWithCalls.rows) outline.lastCallNs = latestTime(file, lastWithCalls);

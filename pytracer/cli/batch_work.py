@@ -6,24 +6,17 @@ import argparse
 import gc
 import os
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_KEPT_BYTES = 32 << 20
 _OBJECTS_BETWEEN_COLLECTIONS = 2_000_000
 _YOUNG_COLLECTIONS_PER_OLD = 100
 
 
 def prepare() -> None:
-    import ctypes  # here, since every command imports this module to build its parser
-
-    from pytracer.common import progress_bars
+    from pytracer.common import heap, progress_bars  # every command imports this module
 
     progress_bars.enable()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's idle threads spin at import
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, _YOUNG_COLLECTIONS_PER_OLD)
-    # glibc would hand each rank's buffers back to the kernel, and fault them in for the next.
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES)
-        mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+    heap.keep_freed_memory()
 
 
 def add_ray_option(parser: argparse.ArgumentParser, work: str) -> None:

@@ -7,12 +7,10 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
 from pytracer.trace.calls import Calls
 from pytracer.trace.events import Block
 from pytracer.trace.process import Header
-from pytracer.trace.trace import holds_position
+from pytracer.trace.trace import distinct, holds_position
 from pytracer.trace.vocabulary import Op
 from pytracer.trace.volumes import volume_name
 from pytracer.trace.write import encode_compressed, encode_prelude
@@ -62,5 +60,5 @@ class Archive:
 
 def _positions(calls: Calls) -> tuple[tuple[int, int, int], ...]:
     own = calls.take(holds_position(calls) & (calls["op"] <= Op.COALESCED) & (calls["seq"] > 0))
-    by_group = ((id_, own["seq"][own["group"] == id_]) for id_ in np.unique(own["group"]).tolist())
+    by_group = ((id_, own["seq"][own["group"] == id_]) for id_ in distinct(own["group"]))
     return tuple((id_, int(seqs.min()), int(seqs.max())) for id_, seqs in by_group)

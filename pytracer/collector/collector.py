@@ -9,19 +9,21 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+import pyarrow as pa
 
 from pytracer.collector.drainer import PATIENCE_SECONDS, Drainer
 from pytracer.collector.feed import Chunk, Feed
 from pytracer.collector.trace_file import TraceFile
 from pytracer.collector.trim import DEFAULT_MAX_MB, disk_cap
-from pytracer.trace.calls import Calls, Splits
+from pytracer.common.heap import keep_freed_memory
+from pytracer.trace.calls import Calls
 from pytracer.trace.process import Event, Header
 from pytracer.trace.schema import ROW, ROW_NAMES
 
 _FLUSH_EVERY_NS = 500_000_000
 _FLUSH_BUSY_EVERY_NS = 900_000_000  # a rank that keeps calling is not what a verdict waits for
-_BUSY_NS = 100_000_000
-_TICK_SECONDS = 0.1
+_BUSY_NS = 250_000_000
+_TICK_SECONDS, _BUSY_TICK_SECONDS = 0.1, 0.45
 _ROWS_TO_RESUME = 4096
 
 
@@ -52,6 +54,8 @@ class Collector:
         say: Callable[[str], None] | None = None,
     ):
         """`say` prints to the user. Without it, a traced process prints the warning."""
+        keep_freed_memory()
+        pa.set_memory_pool(pa.system_memory_pool())  # so that this holds for its buffers too
         self.drainer = drainer
         self.recordings: dict[Path, Recording] = {}
         self._observers = observers
@@ -63,11 +67,18 @@ class Collector:
 
     def tick(self) -> None:
         """Waits a moment, then saves what is due."""
-        self.drainer.attention.wait(_TICK_SECONDS)
+        self.drainer.attention.wait(self._pause())
         self.drainer.attention.clear()
         self.drainer.attended()
         self.flush(everything=False)
         self._tell(lambda observer: observer.tick(self))
+
+    def _pause(self) -> float:
+        """Longer while every process keeps calling, but no save is put off."""
+        now, recordings = time.time_ns(), self.recordings.values()
+        if not recordings or any(now - own.feed.progress_ns > _BUSY_NS for own in recordings):
+            return _TICK_SECONDS
+        return min(-now % _FLUSH_BUSY_EVERY_NS / 1e9, _BUSY_TICK_SECONDS)
 
     def close(self, hurry: bool = False) -> None:
         """Saves all that has been recorded. `hurry`: this process is about to be killed."""
@@ -107,6 +118,8 @@ class Collector:
             with self.drainer.lock:
                 if not (everything or _is_due(recording, now)):
                     continue
+                if feed.alive:
+                    feed.read(now)  # a sign of life also says that no call is left out
                 if feed.alive and (everything or not feed.changed_rows):
                     feed.note_alive(now)
                 chunk, finished = feed.take(), feed.finished
@@ -148,7 +161,7 @@ class Collector:
             return DEFAULT_MAX_MB * 1_000_000
 
     def _save(self, recording: Recording, chunk: Chunk) -> None:
-        calls, events = _calls_of(chunk), [Event(*raw) for raw in chunk.events]
+        calls, events = Calls.in_table(chunk.calls), [Event(*raw) for raw in chunk.events]
         if len(calls) or events:
             try:
                 recording.file.append(calls, events)
@@ -173,17 +186,12 @@ def _is_due(recording: Recording, now: int) -> bool:
     feed, waited = recording.feed, abs(now - recording.flushed_ns)
     quiet = now - feed.progress_ns
     every = _FLUSH_BUSY_EVERY_NS if quiet < _BUSY_NS else _FLUSH_EVERY_NS
+    if every == _FLUSH_BUSY_EVERY_NS and now // every != recording.flushed_ns // every:
+        waited = every  # busy ranks are saved together, while that code is in the CPU's caches
     if feed.urgent or (feed.has_news and waited >= every) or feed.is_backed_up:
         return True
     # Signs of life say how long a wait has lasted. They thin out as it goes on.
     return waited >= min(max(every, quiet // 10), 60_000_000_000)
-
-
-def _calls_of(chunk: Chunk) -> Calls:
-    values = np.frombuffer(chunk.split_values, np.int64)
-    lengths = np.frombuffer(chunk.split_lengths, np.int64)
-    splits = Splits.from_lengths(lengths, values) if len(values) else None
-    return Calls(np.frombuffer(chunk.rows, ROW), splits)
 
 
 def _adopt_rows(feed: Feed, earlier: Calls) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import select
 import threading
 import time
 from collections.abc import Callable
@@ -11,9 +12,11 @@ from pytracer.collector.feed import Feed
 from pytracer.collector.liveness import process_status
 from pytracer.collector.spool import Spool, remove_recording
 
-_IDLE_POLL_SECONDS = 0.05
-_BUSY_POLL_SECONDS = 0.01
-_BUSY_ROWS_PER_POLL = 200
+_POLL_SECONDS, _BUSY_POLL_SECONDS = 0.05, 0.01
+_BUSY_ROWS_A_SECOND = 10_000
+# Waking costs more than draining, so a job whose processes have all been there a while is polled
+# more rarely. A ring that is large enough holds 300,000 records a second at that pace.
+_SETTLED_POLL_SECONDS, _SETTLED_AFTER_SECONDS, _LARGE_RING = 0.2, 5, 1 << 16
 PATIENCE_SECONDS = 10
 
 
@@ -25,6 +28,7 @@ class Drainer:
         self.attention = threading.Event()  # something should be saved without delay
         self.on_overdue: Callable[[], None] = lambda: None  # runs in the drainer's thread
         self._unattended_seconds = 0.0  # summed over sleeps, so a suspended job adds none
+        self._unsettled_at = time.monotonic()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="drainer", daemon=True)
 
@@ -59,19 +63,37 @@ class Drainer:
             del self.feeds[feed.path]
 
     def _run(self) -> None:
+        pause = _POLL_SECONDS
         while True:
-            busy = self.poll() > _BUSY_ROWS_PER_POLL
-            pause = _BUSY_POLL_SECONDS if busy else _IDLE_POLL_SECONDS
-            if self._stopping.wait(pause):
+            if self.poll() > _BUSY_ROWS_A_SECOND * pause:
+                self._stopping.wait(pause := _BUSY_POLL_SECONDS)
+            elif exits := self._exits_if_settled():
+                exits.poll(1000 * (pause := _SETTLED_POLL_SECONDS))
+            else:
+                self._stopping.wait(pause := _POLL_SECONDS)
+            if self._stopping.is_set():
                 return
             self._unattended_seconds += pause
             if self._unattended_seconds > PATIENCE_SECONDS:
                 self.on_overdue()
 
+    def _exits_if_settled(self) -> select.poll | None:
+        """A death must still be dated closely."""
+        exits = select.poll()
+        with self.lock:
+            for feed in self.feeds.values():
+                if feed.exit_watch.descriptor < 0 or feed.ring.capacity < _LARGE_RING:
+                    self._unsettled_at = time.monotonic()
+                else:
+                    exits.register(feed.exit_watch.descriptor, select.POLLIN)
+            is_settled = time.monotonic() - self._unsettled_at > _SETTLED_AFTER_SECONDS
+            return exits if self.feeds and is_settled else None
+
     def _discover(self) -> None:
         for path in (path for spool in self.spools for path in spool.rings()):
             if path in self.feeds:
                 continue
+            self._unsettled_at = time.monotonic()
             try:
                 self.feeds[path] = Feed(path)
             except (OSError, ValueError, LookupError):

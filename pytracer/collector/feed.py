@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pytracer._readers import Ring, release_journal
+from pytracer._readers import CallTable, Ring, release_journal
 from pytracer.collector.liveness import ExitWatch, exit_report, process_status
 
 RawEvent = tuple[str, int, str]  # name, time and JSON
@@ -24,9 +24,7 @@ _MOST_ROWS_HELD = 400_000  # beyond it the ring overruns, which the trace report
 class Chunk:
     """What a process recorded since the previous chunk."""
 
-    rows: bytes
-    split_lengths: bytes
-    split_values: bytes
+    calls: CallTable
     events: list[RawEvent]
     ticket: int
     journal_bytes: int
@@ -37,8 +35,8 @@ class Feed:
         """Raises ValueError while the process is still setting the ring up."""
         self.path = path
         self.ring = Ring(str(path))
-        self._journal = path.with_suffix(".journal")
-        with self._journal.open("rb") as journal:
+        self._journal = str(path.with_suffix(".journal"))
+        with open(self._journal, "rb") as journal:
             first = journal.readline()
         self.identity: dict[str, Any] = json.loads(first.split(b" ", 2)[2].decode(errors="replace"))
         self.pid: int = self.identity["pid"]
@@ -54,7 +52,7 @@ class Feed:
         self._has_exit = False
         self._died_ns = 0
         self._checked_ns = 0
-        self._exit_watch = ExitWatch(self.pid)
+        self.exit_watch = ExitWatch(self.pid)
 
     @property
     def alive(self) -> bool:
@@ -85,6 +83,15 @@ class Feed:
             return
         if self.alive and (last_chance or now - self._checked_ns > _LIVENESS_EVERY_NS):
             self._check_process(now)
+        self.read(now)
+        if not self.alive and (last_chance or now - self._died_ns > _PARENT_GRACE_NS):
+            if self._polled_ns:
+                self.note_alive(self._polled_ns)
+            if not self._has_exit:
+                self.add("exit", self._died_ns, {"how": "vanished", "by": "collector"})
+            self.finished = self.urgent = True
+
+    def read(self, now: int) -> None:
         if self.changed_rows < _MOST_ROWS_HELD or not self.alive:
             self._polled_ns = self.ring.polled_ns  # first, so that its answers are drained too
             self.changed_rows = self.ring.drain(not self.alive)
@@ -92,12 +99,6 @@ class Feed:
             self._progress, self.progress_ns = self.ring.progress, now
         # After the ring, so that every row finds the events that it refers to.
         self._read_journal(now)
-        if not self.alive and (last_chance or now - self._died_ns > _PARENT_GRACE_NS):
-            if self._polled_ns:
-                self.note_alive(self._polled_ns)
-            if not self._has_exit:
-                self.add("exit", self._died_ns, {"how": "vanished", "by": "collector"})
-            self.finished = self.urgent = True
 
     def add(self, name: str, time_ns: int, data: Any) -> None:
         self._append((name, time_ns, json.dumps(data)))
@@ -106,19 +107,19 @@ class Feed:
         self.add("alive", time_ns, {"polled_ns": self._polled_ns} if self._polled_ns else {})
 
     def take(self) -> Chunk:
-        rows, split_lengths, split_values, lost, ticket = self.ring.take()
+        calls, lost, ticket = self.ring.take()
         if lost:
             self.add("lost", time.time_ns(), {"records": lost})
             self.ring.warn("the collector fell behind and records were lost; see the report")
         events, self._events = self._events, []
         self.changed_rows, self.urgent = 0, False
-        return Chunk(rows, split_lengths, split_values, events, ticket, self._journal_bytes)
+        return Chunk(calls, events, ticket, self._journal_bytes)
 
     def mark_saved(self, chunk: Chunk) -> None:
         journal_grew = chunk.journal_bytes > self.ring.saved_journal_bytes
         self.ring.saved(chunk.ticket, chunk.journal_bytes)
         if journal_grew:
-            release_journal(str(self._journal), chunk.journal_bytes)
+            release_journal(self._journal, chunk.journal_bytes)
 
     def _append(self, event: RawEvent) -> None:
         self._events.append(event)
@@ -126,14 +127,14 @@ class Feed:
         self.urgent |= event[0] in ("exit", "exception")
 
     def _check_process(self, now: int) -> None:
-        if self._checked_ns and self._exit_watch.surely_runs():
+        if self._checked_ns and self.exit_watch.surely_runs():
             return
         # Only the first look can meet a reused pid, and a clock may be set later.
         status = process_status(self.pid, 0 if self._checked_ns else self.identity["started_ns"])
         seen_before, self._checked_ns = self._checked_ns, now
         if status.alive:
             return
-        self._exit_watch.close()
+        self.exit_watch.close()
         self.ring.drain(True)
         self._died_ns = now if seen_before else min(now, self._last_sign_of_life())
         self.urgent = True
@@ -143,7 +144,7 @@ class Feed:
     def _last_sign_of_life(self) -> int:
         """For a process that died unwatched, perhaps long ago."""
         try:
-            return max(self._journal.stat().st_mtime_ns, self.ring.last_seen_ns)
+            return max(os.stat(self._journal).st_mtime_ns, self.ring.last_seen_ns)
         except OSError:
             return time.time_ns()
 
@@ -151,7 +152,7 @@ class Feed:
         try:
             if os.stat(self._journal).st_size <= self._journal_bytes:
                 return
-            with self._journal.open("rb") as journal:
+            with open(self._journal, "rb") as journal:
                 journal.seek(self._journal_bytes)
                 text = journal.read()
         except OSError:

@@ -21,18 +21,18 @@ class ExitWatch:
     """Far cheaper than /proc, on kernels that have pidfds."""
 
     def __init__(self, pid: int):
-        self._poll, self._descriptor = select.poll(), -1
+        self._poll, self.descriptor = select.poll(), -1
         with contextlib.suppress(OSError, AttributeError):
-            self._descriptor = os.pidfd_open(pid)
-            self._poll.register(self._descriptor, select.POLLIN)
+            self.descriptor = os.pidfd_open(pid)
+            self._poll.register(self.descriptor, select.POLLIN)
 
     def surely_runs(self) -> bool:
-        return self._descriptor >= 0 and not self._poll.poll(0)
+        return self.descriptor >= 0 and not self._poll.poll(0)
 
     def close(self) -> None:
-        if self._descriptor >= 0:
-            os.close(self._descriptor)
-            self._descriptor = -1
+        if self.descriptor >= 0:
+            os.close(self.descriptor)
+            self.descriptor = -1
 
 
 def process_status(pid: int, started_by_ns: int) -> Status:

@@ -16,6 +16,7 @@ from pytracer.trace.volumes import VOLUME, file_suffix
 from pytracer.trace.write import encode_batch, encode_prelude
 
 _NO_CALLS = Calls.of(())
+_FAST_NS = 30 * 10**9  # from one trim to the next
 
 
 class TraceFile:
@@ -31,6 +32,7 @@ class TraceFile:
         self._events_written = 0
         self._calls_dropped = 0
         self._size_after_trim = 0
+        self._trimmed_ns = 0
 
     def resume(self) -> Calls:
         """Carries on with the file that an earlier collector began. Returns its recent calls."""
@@ -89,9 +91,10 @@ class TraceFile:
                 self.path = self.path.rename(wanted)
             self._write_at_end(wanted, 0, data)
         self.path, self._events_written, self._calls_dropped = wanted, len(self.events), 0
-        if self.size > self._size_after_trim + max(
-            allowed_growth(self._cap), self._size_after_trim // 4
-        ):
+        now_ns = max([*calls["issued_ns"][-1:].tolist(), *(e.time_ns for e in events)], default=0)
+        growth = allowed_growth(self._cap, is_fast=now_ns - self._trimmed_ns < _FAST_NS)
+        if self.size > self._size_after_trim + max(growth, self._size_after_trim // 4):
+            self._trimmed_ns = now_ns
             with contextlib.suppress(OSError, PytracerError):
                 self._trim(wanted)
 

@@ -23,7 +23,7 @@ from pytracer.trace.process import Event, Process
 from pytracer.trace.read import read_file
 from pytracer.trace.schema import ROW
 from pytracer.trace.signatures import signatures
-from pytracer.trace.trace import holds_position
+from pytracer.trace.trace import distinct, holds_position
 from pytracer.trace.vocabulary import DEVICE_MARKS, Flag, Op
 from pytracer.trace.write import write_process
 
@@ -32,6 +32,7 @@ _SMALLEST_MAX_MB = 0.25
 _ROW_BYTES = ROW.itemsize + 12
 
 _GROWTH_BYTES, _WINDOW_BYTES = 1_200_000, 1_500_000
+_FAST_GROWTH = 3  # times that, for a rank that makes so many calls that trims are its main cost
 _START_UP, _RECENT = 0.07, 0.35  # shares of the window
 _UNFINISHED, _HISTORY, _EVENTS, _NAMES = 0.02, 0.15, 0.1, 0.1  # shares of the cap
 _NEEDED_TO_READ_CALLS = (
@@ -63,9 +64,9 @@ def disk_cap() -> int:
     return int(max(megabytes, _SMALLEST_MAX_MB) * 1_000_000)
 
 
-def allowed_growth(cap: int) -> int:
+def allowed_growth(cap: int, is_fast: bool = True) -> int:
     """Of a trace file, between two trims."""
-    return min(cap // 5, _GROWTH_BYTES)
+    return min(cap // 5, _GROWTH_BYTES * (_FAST_GROWTH if is_fast else 1))
 
 
 def trim(path: Path, cap: int) -> list[Event]:
@@ -160,7 +161,7 @@ def _shrink(histories: list[History], budget: int) -> None:
 def _without_unused_spans(events: Sequence[Event], kept: Calls, budget: int) -> list[Event]:
     """Once names take too much room, the oldest go that no kept call has."""
     latest = {event.data.get("id"): event for event in events if event.name == "label"}
-    used, wanted = set(np.unique(kept["label"]).tolist()), set()
+    used, wanted = set(distinct(kept["label"])), set()
     for id_, event in reversed(latest.items()):
         budget -= len(event.json) + _ROW_BYTES
         if budget > 0 or id_ in used:

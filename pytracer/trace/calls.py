@@ -96,6 +96,10 @@ class _Selected(dict[str, Column]):
         column = self[name] = np.asarray(self._calls[name][self._selection])
         return column
 
+    def table(self) -> CallTable:
+        rows = np.arange(len(self._calls))[self._selection]
+        return self._calls.table().take(rows)
+
 
 class _InTable(dict[str, Column]):
     """Views a column when it is first used: aligning a rank seldom needs any."""
@@ -137,6 +141,8 @@ class Calls:
         """As native code reads them. That takes a copy, unless they came from there."""
         if isinstance(self._columns, _InTable):
             return self._columns.table
+        if isinstance(self._columns, _Selected):
+            return self._columns.table()
         ragged = (self.splits.starts, self.splits.ends, self.splits.values) if self.splits else ()
         columns = [np.asarray(self[name], dtype) for name, dtype in COLUMNS]
         return CallTable(columns, [np.asarray(part, np.int64) for part in ragged])

@@ -15,7 +15,7 @@ from pytracer.trace.calls import Calls, Column
 from pytracer.trace.events import Channel, GroupSums, Past
 from pytracer.trace.history import FINEST_STRIDE, mixed
 from pytracer.trace.signatures import exchange_balance, signatures
-from pytracer.trace.trace import call_bytes, holds_position
+from pytracer.trace.trace import call_bytes, distinct, holds_position
 from pytracer.trace.vocabulary import DEVICE_MARKS, Op
 
 if TYPE_CHECKING:
@@ -27,20 +27,24 @@ _DIGESTS_PER_DOUBLING = 4
 
 def added(past: Past, calls: Calls, groups: Mapping[int, Group]) -> Past:
     """`calls` are all those that follow `past`, up to some call."""
-    own = calls.take(holds_position(calls))
-    collectives = own.take((own["op"] <= Op.COALESCED) & (own["seq"] > 0))
+    held = holds_position(calls)
+    collectives = held & (calls["op"] <= Op.COALESCED) & (calls["seq"] > 0)
+    own, marks = calls.take(held), signatures(calls)
     sums = {known.group: known for known in past.groups}
-    for id_ in np.unique(collectives["group"]).tolist():
-        rows = collectives.take(collectives["group"] == id_)
-        sums[id_] = _with_collectives(sums.get(id_, GroupSums(id_)), rows, groups.get(id_))
-    messages = own.take((own["op"] >= Op.SEND) & (own["peer"] >= 0) & (own["seq"] > 0))
+    for id_ in distinct(calls["group"][collectives]):
+        rows = np.flatnonzero(collectives & (calls["group"] == id_))
+        known = sums.get(id_, GroupSums(id_))
+        sums[id_] = _with_collectives(known, calls.take(rows), marks[rows], groups.get(id_))
+    messages = held & (calls["op"] >= Op.SEND) & (calls["peer"] >= 0) & (calls["seq"] > 0)
     return Past(
         through=int(calls["call"][-1]),
         calls=past.calls + len(own),
         flags=past.flags | int(np.bitwise_or.reduce(calls["flags"])),
         longest_waits=tuple(sorted([*past.longest_waits, *_waits(calls, own)])[-LONGEST_WAITS:]),
         groups=tuple(sums.values()),
-        channels=_with_messages(past.channels, messages),
+        channels=_with_messages(past.channels, calls.take(messages))
+        if messages.any()
+        else past.channels,
     )
 
 
@@ -60,10 +64,12 @@ def as_int64(number: int) -> int:
     return (number + 2**63) % 2**64 - 2**63
 
 
-def _with_collectives(sums: GroupSums, calls: Calls, group: Group | None) -> GroupSums:
+def _with_collectives(
+    sums: GroupSums, calls: Calls, marks: Column, group: Group | None
+) -> GroupSums:
     seqs = calls["seq"]
     order = np.argsort(seqs, kind="stable")
-    totals = np.cumsum(mixed(seqs, signatures(calls))[order]) + np.int64(sums.total)
+    totals = np.cumsum(mixed(seqs, marks)[order]) + np.int64(sums.total)
     marked = seqs[order] % FINEST_STRIDE == 0
     through = max(sums.through, int(seqs.max()))
     digests = [
@@ -89,9 +95,9 @@ def _with_messages(channels: tuple[Channel, ...], calls: Calls) -> tuple[Channel
     totals = {(own.group, own.peer, own.sends): own.total for own in channels}
     sends = calls["op"] == Op.SEND
     keys = calls["group"].astype(np.int64) << 33 | calls["peer"].astype(np.int64) << 1 | sends
-    distinct, which = np.unique(keys, return_inverse=True)
-    np.add.at(sums := np.zeros(len(distinct), np.int64), which, message_digests(calls))
-    for key, total in zip(distinct.tolist(), sums.tolist(), strict=True):
+    channel_keys, which = np.unique(keys, return_inverse=True)
+    np.add.at(sums := np.zeros(len(channel_keys), np.int64), which, message_digests(calls))
+    for key, total in zip(channel_keys.tolist(), sums.tolist(), strict=True):
         channel = key >> 33, key >> 1 & 0xFFFFFFFF, bool(key & 1)
         totals[channel] = as_int64(totals.get(channel, 0) + total)
     return tuple(Channel(*channel, total) for channel, total in totals.items())

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
-from pytracer.trace.calls import Column
+from pytracer.trace.calls import Calls, Column
 from pytracer.trace.process import Header, Process
 from pytracer.trace.trace import call_bytes, global_peers, step_numbers, with_device_times
 from pytracer.trace.vocabulary import Op
-from pytracer.trace.write import DICTIONARIES, splits_array
+from pytracer.trace.write import DICTIONARIES
 
 _ROWS_PER_PIECE = 1 << 16
 _TIMES = (
@@ -77,7 +77,7 @@ def compact_table(process: Process, rank: int) -> pa.Table:
             "step": unless(steps, 0),
             "count_in": unless(calls["count_in"], -1),
             "count_out": unless(calls["count_out"], -1),
-            "splits": splits_array(calls),
+            "splits": _splits_array(calls),
             "reduce_op": decoded("reduce_op"),
             "peer": unless(global_peers(process, calls), -1),
             "tag": calls["tag"],
@@ -88,3 +88,13 @@ def compact_table(process: Process, rank: int) -> pa.Table:
             **{name: unless(values, 0) for name, values in times.items()},
         }
     )
+
+
+def _splits_array(calls: Calls) -> pa.Array:
+    offsets, values = np.zeros(len(calls) + 1, np.int32), np.empty(0, np.int64)
+    if (splits := calls.splits) is not None:
+        lengths = splits.ends - splits.starts
+        offsets[1:] = np.cumsum(lengths)
+        shift = np.repeat(splits.starts - offsets[:-1], lengths)
+        values = splits.values[np.arange(offsets[-1]) + shift]
+    return pa.ListArray.from_arrays(offsets, values)

@@ -58,6 +58,11 @@ def holds_position(calls: Calls) -> Column:
     return np.asarray(own & (calls["flags"] & Flag.REJECTED.value == 0))
 
 
+def distinct(ids: Column) -> list[int]:
+    """Each once, in order. Far quicker than `np.unique` where rows repeat."""
+    return sorted({*ids[:1].tolist(), *ids[1:][ids[1:] != ids[:-1]].tolist()})
+
+
 def call_bytes(calls: Calls) -> Column:
     """The larger of each call's input and output, in bytes; 0 when unknown."""
     elements = np.maximum(np.maximum(calls["count_in"], calls["count_out"]), 0)

@@ -10,7 +10,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from pytracer._readers import with_checksum
@@ -29,14 +28,22 @@ SCHEMA = pa.schema(
     ]
     + [("splits", pa.list_(pa.int64())), ("event", pa.string()), ("detail", pa.string())]
 )
-_PLAIN_COLUMNS = [(name, ROW[name], SCHEMA.field(name).type) for name in ROW_NAMES]
+_NO_ROWS = pa.record_batch(
+    [
+        pa.DictionaryArray.from_arrays(pa.array([], pa.int8()), DICTIONARIES[field.name])
+        if field.name in CODES
+        else pa.array([], field.type)
+        for field in SCHEMA
+    ],
+    schema=SCHEMA,
+)
 
 
 @lru_cache(maxsize=64)
 def encode_prelude(header: Header, checksums: bool = True) -> bytes:
     """The schema and its dictionaries."""
     metadata = {HEADER_KEY: json.dumps({"format": FORMAT_VERSION, **asdict(header)})}
-    messages = _messages(SCHEMA.with_metadata(metadata), Calls.of(()))
+    messages = _messages(SCHEMA.with_metadata(metadata), _NO_ROWS)
     return b"".join(map(with_checksum, messages) if checksums else messages)
 
 
@@ -46,18 +53,19 @@ def plain_prelude() -> bytes:
 
 def encode_compressed(calls: Calls) -> bytes:
     options = pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", 1), use_threads=False)
-    return _messages(SCHEMA, calls, options)[-1]
+    *_, batch = pa.ipc.open_stream(plain_prelude() + encode_batch(calls, ()))
+    return _messages(SCHEMA, batch, options)[-1]
 
 
-def _messages(schema: pa.Schema, calls: Calls, options: Any = None) -> list[bytes]:
+def _messages(schema: pa.Schema, batch: pa.RecordBatch, options: Any = None) -> list[bytes]:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, schema, options=options) as writer:
-        writer.write_batch(_batch(calls, ()))
+        writer.write_batch(batch)
     return [bytes(own.serialize()) for own in pa.ipc.MessageReader.open_stream(sink.getvalue())]
 
 
 def encode_batch(calls: Calls, events: Sequence[Event]) -> bytes:
-    return with_checksum(bytes(_batch(calls, events).serialize()))
+    return calls.table().encode([(event.name, event.time_ns, event.json) for event in events])
 
 
 def write_process(path: Path, process: Process) -> None:
@@ -65,40 +73,8 @@ def write_process(path: Path, process: Process) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         batch = encode_batch(process.calls(), process.events)
-        partial.write_bytes(encode_prelude(process.header) + batch)
+        with partial.open("wb") as file:
+            file.writelines([encode_prelude(process.header), batch])
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-
-
-def splits_array(calls: Calls, leading_rows: int = 0) -> pa.Array:
-    splits = calls.splits
-    offsets = np.zeros(leading_rows + len(calls) + 1, np.int32)
-    values = np.empty(0, np.int64)
-    if splits is not None:
-        lengths = splits.ends - splits.starts
-        offsets[leading_rows + 1 :] = np.cumsum(lengths)
-        shift = np.repeat(splits.starts - offsets[leading_rows:-1], lengths)
-        values = splits.values[np.arange(offsets[-1]) + shift]
-    return pa.ListArray.from_arrays(offsets, values)
-
-
-def _batch(calls: Calls, events: Sequence[Event]) -> pa.RecordBatch:
-    rows = len(events) + len(calls)
-    columns = []
-    for name, dtype, type_ in _PLAIN_COLUMNS:
-        values = np.empty(rows, dtype)
-        values[len(events) :] = calls[name]
-        if events:
-            values[: len(events)] = [e.time_ns for e in events] if name == "issued_ns" else 0
-        buffers = [None, pa.py_buffer(values)]
-        if name in DICTIONARIES:
-            column = pa.DictionaryArray.from_buffers(type_, rows, buffers, DICTIONARIES[name])
-        else:
-            column = pa.Array.from_buffers(type_, rows, buffers)
-        columns.append(column)
-    columns.append(splits_array(calls, len(events)))
-    for texts in ([event.name for event in events], [event.json for event in events]):
-        given = pa.array(texts, pa.string())
-        columns.append(pa.concat_arrays([given, pa.nulls(len(calls), pa.string())]))
-    return pa.RecordBatch.from_arrays(columns, schema=SCHEMA)

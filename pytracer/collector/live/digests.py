@@ -16,7 +16,7 @@ from pytracer.collector.collector import Collector, Recording
 from pytracer.trace.calls import Calls, Column
 from pytracer.trace.process import Event
 from pytracer.trace.signatures import exchange_balance, signatures
-from pytracer.trace.trace import call_bytes
+from pytracer.trace.trace import call_bytes, distinct
 from pytracer.trace.vocabulary import Flag, Op
 
 _SIZES = (1, 8, 64, 512, 4096, 32768)
@@ -37,8 +37,11 @@ class History:
         self._marks = {size: deque([(0, 0, 0)], _BLOCKS_KEPT + 1) for size in _SIZES}
 
     def add(self, seqs: Column, digests: Column, balances: Column) -> None:
-        seqs, first = np.unique(seqs, return_index=True)
-        first, seqs = first[seqs > self.position], seqs[seqs > self.position]
+        first = np.arange(len(seqs))
+        if (seqs[1:] <= seqs[:-1]).any():
+            seqs, first = np.unique(seqs, return_index=True)
+        new = slice(seqs.searchsorted(self.position, "right"), None)
+        first, seqs = first[new], seqs[new]
         if not len(seqs):
             return
         if seqs[-1] - self.position != len(seqs):  # no block may span a gap
@@ -50,8 +53,9 @@ class History:
         totals = self._totals + np.cumsum(values, axis=0)
         self.position, self._totals = int(seqs[-1]), totals[-1]
         for size, marks in self._marks.items():
-            for row in range(-int(seqs[0]) % size, len(seqs), size)[-_BLOCKS_KEPT - 1 :]:
-                marks.append((int(seqs[row]), int(totals[row, 0]), int(totals[row, 1])))
+            if rows := range(-int(seqs[0]) % size, len(seqs), size)[-_BLOCKS_KEPT - 1 :]:
+                own = slice(rows.start, None, size)
+                marks.extend(zip(seqs[own].tolist(), *totals[own].T.tolist(), strict=True))
 
     def blocks(self, name: str) -> Blocks:
         return {
@@ -120,18 +124,18 @@ class Digests:
     def _add(self, recording: Recording, calls: Calls) -> None:
         histories = self._histories[recording]
         held = (calls["parent"] == 0) & (calls["flags"] & Flag.REJECTED.value == 0)
-        held &= (calls["op"] <= Op.RECV) & (calls["seq"] > 0)
-        is_message = calls["op"] >= Op.SEND
+        held &= (calls["op"] <= Op.RECV.value) & (calls["seq"] > 0)
+        is_message = calls["op"] >= Op.SEND.value
         digests = signatures(calls)
         if is_message.any():
             digests = np.where(is_message, call_bytes(calls) * 256 + calls["dtype"], digests)
         balances = np.zeros(len(calls), np.int64)
-        for id_ in np.unique(calls["group"][held]).tolist():
+        for id_ in distinct(calls["group"][held]):
             if id_ not in self._groups[recording]:
                 continue
             key, index, size = self._groups[recording][id_]
             in_group = held & (calls["group"] == id_)
-            exchanges = in_group & (calls["op"] == Op.ALL_TO_ALL) & (calls["count_in"] >= 0)
+            exchanges = in_group & (calls["op"] == Op.ALL_TO_ALL.value) & (calls["count_in"] >= 0)
             if exchanges.any():
                 balances[exchanges] = exchange_balance(calls.take(exchanges), index, size)
             channels = _channels(calls, in_group & is_message, index)
@@ -144,7 +148,8 @@ class Digests:
 
 def _channels(calls: Calls, messages: Column, index: int) -> Iterator[tuple[str, Column]]:
     """Sends and receives count per pair and tag, and both sides give a channel the same name."""
-    rows = np.flatnonzero(messages & (calls["peer"] >= 0))
+    if not len(rows := np.flatnonzero(messages & (calls["peer"] >= 0))):
+        return
     keys = calls["tag"][rows].astype(np.int64) << 32 | calls["peer"][rows] << 1
     keys |= calls["op"][rows] == Op.SEND
     for key in np.unique(keys)[:_MOST_HISTORIES].tolist():

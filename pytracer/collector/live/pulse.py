@@ -70,7 +70,7 @@ class Pulse:
         if any(event.name == "graphs" for event in events):
             self._with_visible_replays.add(recording)
         # Giving up, and the clean-up that follows it, is no progress.
-        has_called = (calls["op"] != Op.LANDMARK).any()
+        has_called = (calls["op"] != Op.LANDMARK.value).any()
         if not failed and (has_called or any(map(_is_milestone, events))):
             age = (time.time_ns() - recording.feed.progress_ns) / 1e9
             self.quiet = min(self.quiet, max(age, 0))
@@ -116,13 +116,13 @@ class Pulse:
         unfinished = (flags & Flag.WATCHED.value > 0) & (calls["done_ns"] == 0)
         marked = flags & DEVICE_MARKS > 0
         unfinished = (unfinished & ~marked) | (marked & (calls["device_ended_ns"] == 0))
-        pending = (unfinished | (calls["returned_ns"] == 0)) & (calls["op"] <= Op.COMM_INIT)
+        pending = (unfinished | (calls["returned_ns"] == 0)) & (calls["op"] <= Op.COMM_INIT.value)
         pending &= ~captured & (calls["error"] == 0)
         for id_ in open_.keys() & ids.tolist() if open_ else ():
             del open_[id_]
         rows = pending.nonzero()[0][: max(0, _MOST_OPEN - len(open_))]
         # A message on the device may have been posted early, with the host anywhere by now.
-        explains = ~marked[rows] | (calls["op"][rows] < Op.SEND)
+        explains = ~marked[rows] | (calls["op"][rows] < Op.SEND.value)
         found = map(_Open, explains.tolist(), calls["issued_ns"][rows].tolist())
         open_.update(zip(ids[rows].tolist(), found, strict=True))
 

@@ -17,7 +17,8 @@ def be_rank(rank, began):
     recorder = native.library()
     native.event("rank", rank=rank, world_size=RANKS)
     group = recorder.pytracer_new_group()
-    native.event("group", id=group, key="0", ranks=f"0-{RANKS - 1}", index=rank, backend="gloo")
+    place = {"ranks": f"0-{RANKS - 1}", "size": RANKS, "index": rank}
+    native.event("group", id=group, key="0", backend="gloo", **place)
     call = native.new_call(Layer.TORCH, Op.ALL_REDUCE, group)
     call.flags, call.dtype = Flag.WATCHED, Dtype.FLOAT32
     for number in range(1000 * SECONDS):

@@ -1,0 +1,13 @@
+"""For pytracer's own processes, which fill and free megabytes for one rank after another."""
+
+import ctypes
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_KEPT_BYTES = 32 << 20
+
+
+def keep_freed_memory() -> None:
+    """glibc would hand each rank's buffers back to the kernel, and fault them in for the next."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES)
+        mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
