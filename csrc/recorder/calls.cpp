@@ -28,7 +28,8 @@ uint32_t g_landmarks;
 uint64_t g_lastRoutineCall;
 
 // As whole words: reading a word back from narrower stores stalls the processor.
-void writeMark(RingWriter& ring, uint64_t ticket, const MarkRecord& mark) {
+[[gnu::always_inline]] inline void writeMark(RingWriter& ring, uint64_t ticket,
+                                             const MarkRecord& mark) {
     static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && offsetof(MarkRecord, mark) == 1);
     const uint64_t head = static_cast<uint8_t>(mark.kind) | static_cast<uint8_t>(mark.mark) << 8;
     ring.write(ticket, {{head, static_cast<uint64_t>(mark.timeNs), mark.call,

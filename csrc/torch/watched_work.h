@@ -46,7 +46,7 @@ class WatchedWork final : public c10d::Work {
             pytracer_mark(d_id, Mark::WaitEnded, 0);
             throw;
         }
-        if (finished && d_sourceUnknown.exchange(false)) resolveSource();
+        if (finished && d_sourceUnknown && d_sourceUnknown.exchange(false)) resolveSource();
         pytracer_mark(d_id, Mark::WaitEnded, finished);
         leaveRegistry();
         return finished;
@@ -114,7 +114,9 @@ class WatchedWork final : public c10d::Work {
     // torch registered this object, not the one that it stands in for.
     void leaveRegistry() {
 #ifdef PYTRACER_HAS_WORK_REGISTRY
-        if (c10d::allow_inflight_collective_as_graph_input()) {
+        // Asking takes a lock, and the registry would be a second owner.
+        if (c10::raw::intrusive_ptr::use_count(this) > 1 &&
+            c10d::allow_inflight_collective_as_graph_input()) {
             c10d::unregister_work(
                 c10::intrusive_ptr<c10d::Work>::unsafe_reclaim_from_nonowning(this));
         }

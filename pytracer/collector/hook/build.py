@@ -125,7 +125,7 @@ def _compile_command(torch: Path) -> list[str]:
     return [
         *find_compiler(),
         *("-std=c++2a" if _version(torch) >= (2, 12) else "-std=c++17", "-O2", "-DNDEBUG"),
-        *("-shared", "-fPIC", "-fvisibility=hidden", "-Wl,-z,nodelete", "-s"),
+        *("-shared", "-fPIC", "-fno-plt", "-fvisibility=hidden", "-Wl,-z,nodelete", "-s"),
         *shlex.split(os.environ.get("CXXFLAGS", "")),
         f"-D_GLIBCXX_USE_CXX11_ABI={int(_uses_new_string_abi(torch))}",
         *defines,
