@@ -42,4 +42,14 @@ if(PYTRACER_PYTHON_MODULE)
     target_compile_options(_readers PRIVATE -fwrapv)  # a damaged file's numbers may overflow
     target_link_libraries(_readers PRIVATE pthread)
     install(TARGETS _readers LIBRARY DESTINATION pytracer)
+
+    # Traced processes load it, whatever their Python. It finds libpytracer.so's symbols there.
+    add_library(_boxes MODULE csrc/boxes/module.cpp)
+    target_include_directories(_boxes PRIVATE csrc)
+    target_include_directories(_boxes SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
+    target_compile_options(_boxes PRIVATE -fno-exceptions -fno-rtti -fvisibility=hidden)
+    target_link_libraries(_boxes PRIVATE c gcc)
+    target_link_options(_boxes PRIVATE -nodefaultlibs)
+    set_target_properties(_boxes PROPERTIES PREFIX "" SUFFIX ".abi3.so")
+    install(TARGETS _boxes LIBRARY DESTINATION pytracer/_native)
 endif()

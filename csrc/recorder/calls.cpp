@@ -187,19 +187,22 @@ PYTRACER_API uint64_t pytracer_last_routine_call() {
     return __atomic_load_n(&g_lastRoutineCall, __ATOMIC_RELAXED);
 }
 
-// For the Python hook, to which each call through ctypes is dear. Returns 0 inside another op.
-PYTRACER_API uint64_t pytracer_enter_op(const Call* call) {
+uint64_t pytracer_enter_op(const Call* call) {
     return t_state.enclosingCall ? 0 : t_state.enclosingCall = pytracer_begin(call);
 }
 
-PYTRACER_API void pytracer_leave_op() {
+void pytracer_leave_op() {
     pytracer_mark(t_state.enclosingCall, Mark::Returned, 0);
     t_state.enclosingCall = 0;
 }
 
-PYTRACER_API void pytracer_watch_wait(uint64_t call) {
+void pytracer_watch_wait(uint64_t call) {
     appendMark(call, Mark::Flags, 0, kWatched);
     pytracer_mark(call, Mark::WaitBegan, 0);
+}
+
+void pytracer_end_wait(uint64_t call, bool finished) {
+    pytracer_mark(call, Mark::WaitEnded, finished);
 }
 
 uint64_t* pytracer_enclosing_call() {

@@ -56,6 +56,12 @@ PYTRACER_API void pytracer_event(const char* name, const char* json);
 // Where this thread keeps the torch-level call that it is inside, or 0.
 PYTRACER_API uint64_t* pytracer_enclosing_call();
 
+// For the Python hook, to which each call is dear. The first returns 0 inside another op.
+PYTRACER_API uint64_t pytracer_enter_op(const pytracer::Call* call);
+PYTRACER_API void pytracer_leave_op();
+PYTRACER_API void pytracer_watch_wait(uint64_t call);
+PYTRACER_API void pytracer_end_wait(uint64_t call, bool finished);
+
 // The label that this thread's next calls carry, or 0. Returns the previous one.
 PYTRACER_API int32_t pytracer_set_label(int32_t label);
 

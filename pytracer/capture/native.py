@@ -46,6 +46,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "pytracer_enter_op": (c_uint64, ctypes.POINTER(NativeCall)),
     "pytracer_leave_op": (None,),
     "pytracer_watch_wait": (None, c_uint64),
+    "pytracer_end_wait": (None, c_uint64, c_bool),
     "pytracer_fail": (None, c_uint64, c_int32, c_char_p),
     "pytracer_reject": (None, c_uint64, ctypes.POINTER(NativeCall)),
     "pytracer_resolve_source": (None, c_uint64, c_int32, c_int32, c_int32),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -55,6 +56,27 @@ class Signature:
         self._tensors = [i for i, type_ in enumerate(types[: self.group]) if "Tensor" in type_]
         if self.op in (Op.BARRIER, Op.MONITORED_BARRIER):
             self._tensors = []
+        self.plan = self._plan(types) if self._tensors and self.group is not None else b""
+
+    def _plan(self, types: list[str]) -> bytes:
+        """`Plan` of csrc/boxes, or nothing if a call may have splits or needs its source found."""
+        has_lists = any(types[index] != "Tensor" for index in self._tensors)
+        has_splits = self._has_splits and (has_lists or self.op == Op.ALL_TO_ALL)
+        if has_splits or (self.op == Op.RECV and self._peer is None):
+            return b""
+        needed = (
+            self.group,
+            self._tensors[0],
+            self._tensors[-1],
+            self._reduce_op,
+            self._peer,
+            self._tag,
+        )
+        indices = [-1 if index is None else index for index in (*needed, self._async)]
+        is_async = self._async is not None and bool(self._defaults[self._async])
+        return struct.pack(
+            "11b", self._code, self._flags, max(indices[:-1]) + 1, *indices, is_async
+        )
 
     def read(self, given: tuple[Any, ...], group: int, size: int, flags: int) -> NativeCall:
         arguments = given + self._defaults[len(given) :]
@@ -99,7 +121,7 @@ class Signature:
 
 
 @cache
-def _dtype_of(dtype: Any) -> int:
+def dtype_of(dtype: Any) -> int:
     name = str(dtype).removeprefix("torch.").replace("e4m3fn", "e4m3").upper()
     other = Dtype.FLOAT8_OTHER if name.startswith("FLOAT8") else Dtype.UNKNOWN
     return Dtype.__members__.get(name, other).value
@@ -111,7 +133,7 @@ def _count(value: Any, call: NativeCall) -> int:
         if type(item) is list:
             total += _count(item, call)
         else:
-            call.dtype = _dtype_of(item.dtype)
+            call.dtype = dtype_of(item.dtype)
             total += item.numel()
     return total
 

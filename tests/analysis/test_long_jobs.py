@@ -2,7 +2,9 @@
 
 import random
 import tarfile
+from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -11,14 +13,16 @@ import pytracer
 from pytracer.analysis.model import Job
 from pytracer.api import diagnose_trace
 from pytracer.collector import trim
+from pytracer.collector.trace_file import TraceFile
 from pytracer.ingest.sources import load_attempts
 from pytracer.trace import stored
 from pytracer.trace.calls import Calls
+from pytracer.trace.process import Event, Header
 from pytracer.trace.read import read_file
 from pytracer.trace.trace import Trace
 from pytracer.trace.vocabulary import Op
-from pytracer.trace.write import encode_batch, encode_prelude
-from support.large_job import write_large_job
+from pytracer.trace.write import encode_batch, encode_prelude, write_process
+from support.large_job import call_rows, write_large_job
 from support.long_job import collect, in_batches, write_job_that_was_slow_at_first, write_long_job
 from support.processes import PYTRACER, run
 from support.recorded import TRACED_JOBS
@@ -206,3 +210,36 @@ def test_the_members_of_a_wide_group_share_one_copy_of_its_ranks(tmp_path):
     assert (
         first.data["ranks"].startswith("0, 8, 16") and first.data["ranks"] is second.data["ranks"]
     )
+
+
+def test_a_verdict_decodes_few_of_the_phases_that_every_rank_has_of_every_group(
+    tmp_path, monkeypatch
+):
+    write_large_job(tmp_path, 256, 12, 100, several_groups=True, batches=1, on_gpus=True)
+    decoded, decode = [], Event.decoded
+    monkeypatch.setattr(Event, "decoded", lambda e, kind: decoded.append(e.name) or decode(e, kind))
+
+    verdict = pytracer.analyze(tmp_path).verdict
+
+    assert (verdict.kind, verdict.culprits) == ("mismatch", (100,))
+    assert len(pytracer.load(tmp_path).ranks[0].named("phase")) > 80
+    assert 256 <= decoded.count("phase") < 256 * 10
+
+
+def test_files_replaced_after_their_outlines_were_read_give_the_same_verdict(tmp_path):
+    write_large_job(tmp_path, 40, 30, 17, batches=2)
+    (trace,) = load_attempts([tmp_path])
+    for process in trace.processes[::3]:
+        write_process(Path(process.source), process)
+
+    assert verdict_of(trace)["culprits"] == [17]
+
+
+@pytest.mark.parametrize(("milliseconds", "trims"), [(1, 3), (50, 7)])
+def test_a_rank_that_calls_very_often_is_trimmed_less_often(tmp_path, milliseconds, trims):
+    file = TraceFile(tmp_path, Header("trace", "node", 1))
+    for part in np.array_split(call_rows(60_000, 1, False, milliseconds), 120):
+        file.append(Calls(part), [])
+
+    process = read_file(file.path).process
+    assert (len(process.storage.blocks), len(process.calls())) == (trims, 60_000)

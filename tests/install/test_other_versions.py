@@ -48,6 +48,7 @@ _VERSIONS = "import sys, importlib.metadata as m; print(sys.version, m.version('
 NEWER_THAN_2_3 = (
     *("functional_coalesced", "newer_ops", "fsdp_labels", "fsdp2", "pipeline"),
     *("arrives_after_timeout", "torch_compile_makes"),
+    "what_the_other_ways_do",
     "reinitialised",  # destroying a gloo group sometimes hangs there, also untraced
     *("other_reduce_op-python", "with_its_arguments and python"),  # Python sees no reduce op
 )
