@@ -3,7 +3,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-# A path or a view of the contents, the inode, and the offsets between which batches are read.
+# A path or a view of the contents, its identity, and the offsets between which batches are read.
 _Stretch = tuple[bytes | memoryview, int, int, int]
 _Events = dict[str, tuple[tuple[str, ...], bytes, int]]
 
@@ -15,8 +15,8 @@ class Outlines:
         self,
     ) -> tuple[str, _Events | None, int, int, int, int, int, tuple[str, str, str] | None]:
         """The header; the events, or None if the columns differ from `layout`; the number of
-        batches; the time of the last call; the bytes that are whole; the bytes in all; the inode;
-        and for a long file, the texts of csrc/python/sketch.h.
+        batches; the time of the last call; the bytes that are whole; the bytes in all; the file's
+        identity; and for a long file, the texts of csrc/python/sketch.h.
 
         Texts that equal those of the file before are the same tuple. Raises OSError, or ValueError
         for a malformed file, and can then go on with the next.

@@ -63,3 +63,4 @@ def recorded_jobs(tmp_path_factory):
 def short_files(monkeypatch):
     monkeypatch.setattr("pytracer.collector.trim._WINDOW_BYTES", 40_000)
     monkeypatch.setattr("pytracer.collector.trim._GROWTH_BYTES", 60_000)
+    monkeypatch.setattr("pytracer.collector.trim._FAST_GROWTH", 1)

@@ -69,13 +69,14 @@ struct Stretch {
     using Given = std::tuple<py::buffer, uint64_t, uint64_t, uint64_t>;
 
     explicit Stretch(const Given& given) : source(std::get<0>(given)) {
-        std::tie(std::ignore, inode, start, end) = given;
+        std::tie(std::ignore, identity, start, end) = given;
     }
 
     // Nothing if the file is no longer the same.
     Table read() const try {
         FileWindow file = source.open(end);
-        return file.inode() == inode ? readCalls(file, start) : nullptr;
+        if (!start) file.read(0, file.size());  // at once
+        return identityOf(file, end) == identity ? readCalls(file, start) : nullptr;
     } catch (const Malformed&) {
         return nullptr;
     } catch (const std::system_error&) {
@@ -83,7 +84,7 @@ struct Stretch {
     }
 
     Source source;
-    uint64_t inode, start, end;
+    uint64_t identity, start, end;
 };
 
 Table callsIn(const Stretch::Given& given) {

@@ -19,16 +19,17 @@ struct FileOutline {
     std::string header;
     bool hasLayout;
     Outline outline;
-    uint64_t wholeBytes, size, inode;
+    uint64_t wholeBytes, size, identity;
 };
 
 FileOutline outlineOf(const Source& source, const std::string& layout, bool sketches) {
     FileWindow file = source.open(UINT64_MAX);
     ArrowStream stream(file, true);
-    FileOutline found{stream.header(), stream.layout() == layout, {}, 0, file.size(), file.inode()};
+    FileOutline found{stream.header(), stream.layout() == layout, {}, 0, file.size(), 0};
     if (!found.hasLayout) return found;
     found.outline = readOutline(file, stream, sketches);
     found.wholeBytes = stream.wholeBytes();
+    found.identity = identityOf(file, found.wholeBytes);
     return found;
 }
 
@@ -49,8 +50,8 @@ class Outlines {
             sketch = py::make_tuple(texts->past, texts->blocks, texts->recent);
         }
         return py::make_tuple(decoded(found.header), events, found.outline.batches,
-                              found.outline.lastCallNs, found.wholeBytes, found.size, found.inode,
-                              sketch);
+                              found.outline.lastCallNs, found.wholeBytes, found.size,
+                              found.identity, sketch);
     }
 
   private:

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 
+#include "python/checksum.h"
+
 namespace pytracer {
 namespace {
 
+constexpr uint64_t kIdentifyingBytes = 12 << 10;
 constexpr uint64_t kLastRows = 256;  // where the latest time is looked for
 
 struct Range {
@@ -183,8 +186,11 @@ Outline readOutline(FileWindow& file, ArrowStream& stream, bool sketches) {
     return outline;
 }
 
+uint64_t identityOf(FileWindow& file, uint64_t wholeBytes) {
+    return file.inode() + sumOf(file.read(0, std::min(wholeBytes, kIdentifyingBytes)));
+}
+
 std::shared_ptr<CallTable> readCalls(FileWindow& file, uint64_t start) {
-    if (!start) file.read(0, file.size());
     ArrowStream stream(file, false);
     const auto& widths = CallTable::kWidths;
     if (!std::equal(widths.begin(), widths.end(), stream.widths().begin(), stream.widths().end())) {

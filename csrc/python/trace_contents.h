@@ -29,6 +29,10 @@ struct Outline {
 
 Outline readOutline(FileWindow& file, ArrowStream& stream, bool sketches);
 
+// Tells a file from one that has replaced it, even under the same inode, as every second one is.
+// Its start has the checksum of its first batch.
+uint64_t identityOf(FileWindow& file, uint64_t wholeBytes);
+
 // The last row of each call in the batches from `start` on. Throws Malformed.
 std::shared_ptr<CallTable> readCalls(FileWindow& file, uint64_t start);
 

@@ -6,17 +6,13 @@ import argparse
 import gc
 import os
 
-_OBJECTS_BETWEEN_COLLECTIONS = 2_000_000
-_YOUNG_COLLECTIONS_PER_OLD = 100
-
 
 def prepare() -> None:
     from pytracer.common import heap, progress_bars  # every command imports this module
 
     progress_bars.enable()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's idle threads spin at import
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, _YOUNG_COLLECTIONS_PER_OLD)
-    heap.keep_freed_memory()
+    heap.prepare_for_many_traces()
 
 
 def add_ray_option(parser: argparse.ArgumentParser, work: str) -> None:

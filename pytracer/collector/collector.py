@@ -86,6 +86,7 @@ class Collector:
         self.drainer.poll(last_chance=True)
         self.flush(everything=True)
         self._tell(lambda observer: observer.close(self, hurry))
+        self.drainer.poll(last_chance=True)  # or one that has died since would need a collector
         self.flush(everything=False)
 
     def record(self, pid: int, name: str, data: Mapping[str, Any]) -> bool:

@@ -1,9 +1,11 @@
 """For pytracer's own processes, which fill and free megabytes for one rank after another."""
 
 import ctypes
+import gc
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _KEPT_BYTES = 32 << 20
+_OBJECTS_BETWEEN_COLLECTIONS, _YOUNG_COLLECTIONS_PER_OLD = 2_000_000, 100
 
 
 def keep_freed_memory() -> None:
@@ -11,3 +13,9 @@ def keep_freed_memory() -> None:
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES)
         mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+
+
+def prepare_for_many_traces() -> None:
+    """What they are read into stays until the process ends, so there is little to collect."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, _YOUNG_COLLECTIONS_PER_OLD)
+    keep_freed_memory()

@@ -77,13 +77,13 @@ def _read_next(outlines: Outlines, file: File, checked: dict[str, tuple[str, ...
         raise NotATrace(_("{path} cannot be read: {why}", path=path, why=error.strerror)) from None
     except ValueError:
         raise NotATrace(_why_malformed(Path(path), file.data)) from None
-    header_json, events, batches, last_call_ns, whole_bytes, size, inode, sketch = outline
+    header_json, events, batches, last_call_ns, whole_bytes, size, identity, sketch = outline
     header = _header(path, header_json)
     if events is None:
         raise NotATrace(_("{path} is damaged: its columns are not those of a trace", path=path))
     if batches < 2 and not (events or last_call_ns):  # the first holds only the dictionaries
         raise NotATrace(_("{path} is cut off before its first record", path=path))
-    extent = Extent(os.path.abspath(path), file.data, inode, whole_bytes)
+    extent = Extent(os.path.abspath(path), file.data, identity, whole_bytes)
     sums, blocks = events.pop("past", None), events.pop("blocks", None)
     try:
         storage: Storage

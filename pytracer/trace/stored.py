@@ -32,12 +32,12 @@ class Extent:
 
     path: str
     data: bytes | None  # the contents of one that is not on disk
-    inode: int
+    identity: int
     whole_bytes: int
 
     def stretch(self, start: int = 0, end: int = 2**63) -> Stretch:
         file = os.fsencode(self.path) if self.data is None else memoryview(self.data)
-        return file, self.inode, start, min(end, self.whole_bytes)
+        return file, self.identity, start, min(end, self.whole_bytes)
 
     def calls(self, start: int = 0, end: int = 2**63) -> Calls:
         if (table := read_calls(self.stretch(start, end))) is None:

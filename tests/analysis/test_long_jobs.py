@@ -185,6 +185,19 @@ def test_a_file_that_is_trimmed_between_two_reads_is_read_as_it_then_is(tmp_path
     assert sum(len(pa.ipc.open_stream(p).read_all()) for p in tmp_path.iterdir()) >= 1500
 
 
+def test_a_file_is_told_from_a_later_one_with_the_same_inode(tmp_path):
+    rank = Rank(0, 1)
+    rank.call()
+    write_process(path := tmp_path / "trace", rank.process())
+    process = read_file(path).process
+
+    rank.call()
+    write_process(tmp_path / "later", rank.process())
+    path.write_bytes((tmp_path / "later").read_bytes())
+
+    assert process.calls()["seq"].tolist() == [1, 2]
+
+
 def test_stragglers_and_exports_cover_all_history(tmp_path, short_files):
     write_job_that_was_slow_at_first(tmp_path / "traces")
 

@@ -12,6 +12,7 @@ from pytracer.analysis.finding import Finding, Kind, Ranked
 from pytracer.analysis.model import Diagnosis
 from pytracer.api import diagnose_trace
 from pytracer.common.errors import PytracerError
+from pytracer.common.heap import prepare_for_many_traces
 from pytracer.common.message import sentences
 from pytracer.common.ranges import fold
 from pytracer.ingest.sources import load_attempts
@@ -83,5 +84,6 @@ def main(paths: list[str], run: str, since_ns: int, owners: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    prepare_for_many_traces()
     main(sys.argv[4:], sys.argv[1], int(sys.argv[2]), sys.argv[3].split(","))
     os._exit(0)  # freeing a large job takes a second
