@@ -43,6 +43,12 @@ def main():
     show("time", wide.seconds, "s", at_most=8, note=f"{wide.cpu_seconds:.1f} s of CPU")
     show("memory", wide.megabytes, "MB", at_most=2000)
 
+    for ranks in (1024, 4096):
+        print(f"{ranks:,} ranks x 2,000 collectives, with all else that a rank on a GPU records")
+        lifelike = on_traces(ranks, 2000, repeats=3, several_groups=True, on_gpus=True)
+        show("time", lifelike.seconds, "s")
+        show("memory", lifelike.megabytes, "MB")
+
     for fault, ring in (("a mismatch", False), ("a ring of receives", True)):
         print(f"100,000 ranks x 200 collectives, three groups a rank, {fault}")
         widest = on_traces(100_000, 200, repeats=1, several_groups=True, batches=2, ring=ring)

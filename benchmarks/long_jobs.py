@@ -12,20 +12,21 @@ RANKS_THAT_FIT = 128  # in format 1, an hour takes 37 MB a rank
 NOISE = 1.15
 
 
-def after(hours, most_seconds, wrong_at=None):
+def after(hours, most_seconds, most_megabytes=None, wrong_at=None):
     with tempfile.TemporaryDirectory() as scratch:
         write_long_job(traces := Path(scratch, "traces"), RANKS, hours * HOUR, CULPRIT, wrong_at)
         whole, live = analyze(traces, 5), analyze(traces, 5, live=True)
     show("analyze", whole.seconds, "s", at_most=most_seconds)
     show("live verdict", live.seconds, "s", at_most=most_seconds)
-    return whole.seconds
+    show("memory of analyze", whole.megabytes, "MB", at_most=most_megabytes)
+    return whole
 
 
 def main():
     print("After an hour, with a mismatch in the last call; like ranks share their volumes")
     hour = after(1, 5)
     print("After a day")
-    after(24, NOISE * hour)
+    after(24, NOISE * hour.seconds, NOISE * hour.megabytes)
     print("After an hour, with a silent mismatch in the tenth minute")
     after(1, None, wrong_at=28_000)
     print(f"After an hour in format 1, projected from {RANKS_THAT_FIT} ranks")

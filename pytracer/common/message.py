@@ -12,7 +12,7 @@ from pytracer.common.language import catalogue, language
 from pytracer.common.ranges import fold
 
 # Chinese is set apart from Latin letters and digits, and a field can begin or end with either.
-_NEEDS_SPACE = re.compile(r"[\u4e00-\u9fff][!#-(*-+\--~]|[!-'*-~)][\u4e00-\u9fff]")
+_NEEDS_SPACE = r"[\u4e00-\u9fff][!#-(*-+\--~]|[!-'*-~)][\u4e00-\u9fff]"
 
 
 class Message(str):
@@ -79,9 +79,11 @@ def _filled(template: str, fields: Mapping[str, object]) -> str:
     pieces = []
     for literal, name, spec, _conversion in Formatter().parse(template):
         pieces += [literal, _field(name, fields[name.lower()], spec or "") if name else ""]
+    if (text := "".join(pieces)).isascii():
+        return text
     text = ""
     for piece in pieces:
-        text += f" {piece}" if _NEEDS_SPACE.match(text[-1:] + piece[:1]) else piece
+        text += f" {piece}" if re.match(_NEEDS_SPACE, text[-1:] + piece[:1]) else piece
     return text
 
 

@@ -1,8 +1,8 @@
 """What the benchmarks share: measuring a command, and printing a figure beside its target."""
 
-import os
 import subprocess
-import time
+import sys
+import tempfile
 from dataclasses import dataclass
 
 
@@ -15,16 +15,23 @@ class Usage:
     output: str
 
 
+# A child's peak size starts at its parent's, so the parent must be small.
+_MEASURER = """
+import os, sys, time
+began = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ), 0)
+figures = time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
+print(*figures, os.waitstatus_to_exitcode(status), file=open(sys.argv[1], "w"), flush=True)
+"""
+
+
 def measure(command, **options):
-    began = time.perf_counter()
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen([str(word) for word in command], **pipes, **options) as process:
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-    cpu = usage.ru_utime + usage.ru_stime
-    seconds = time.perf_counter() - began
-    return Usage(seconds, cpu, usage.ru_maxrss * 1024 / 1e6, process.returncode, output)
+    with tempfile.NamedTemporaryFile("r") as file:
+        words = [sys.executable, "-S", "-c", _MEASURER, file.name, *map(str, command)]
+        output = subprocess.run(words, check=True, **pipes, **options).stdout
+        *figures, code = file.read().split()
+    return Usage(*map(float, figures), int(code), output)
 
 
 def show(name, figure, unit, at_most=None, at_least=None, note=""):

@@ -25,7 +25,7 @@ def write_long_job(directory, size, seconds, culprit, wrong_at=None):
     Only two ranks are written call by call. The others share their archives, as hard links.
     """
     directory.mkdir(parents=True, exist_ok=True)
-    rows = jittered(call_rows(seconds * CALLS_A_SECOND, 1, True, 20), np.random.default_rng(0))
+    rows = _rows_of(seconds)
     odd = rows.copy()
     for name in ("count_in", "count_out"):
         odd[name][wrong_at - 1 if wrong_at else -1] *= 2
@@ -33,6 +33,10 @@ def write_long_job(directory, size, seconds, culprit, wrong_at=None):
         patterns = [_collect(Path(scratch, str(n)), own) for n, own in enumerate((rows, odd))]
         for rank in range(size):
             _copy(patterns[rank == culprit], directory, rank, size)
+
+
+def _rows_of(seconds):
+    return jittered(call_rows(seconds * CALLS_A_SECOND, 1, True, 20), np.random.default_rng(0))
 
 
 def _introduction(rank, size):
@@ -93,7 +97,7 @@ def write_job_that_was_slow_at_first(directory):
 
 def write_in_one_file_each(directory, size, seconds, culprit):
     """The same job as format 1 holds it: two batches a second, and no archive."""
-    rows = jittered(call_rows(seconds * CALLS_A_SECOND, 1, True, 20), np.random.default_rng(0))
+    rows = _rows_of(seconds)
     parts = np.array_split(rows[:-1], len(rows) // _ROWS_PER_BATCH)
     body = b"".join(encode_batch(Calls(part), []) for part in parts)
     for rank in range(size):

@@ -58,7 +58,9 @@ def late_members(sampled: GroupSamples) -> Iterator[Lateness]:
 def _typical(values: Column) -> Column:
     """The lower median, so that one of two nodes can be the slow one."""
     middle = (len(values) - 1) // 2
-    return np.asarray(np.partition(values, middle, axis=0)[middle])
+    by_position = values.T.copy()  # or each step of the search would miss the cache
+    by_position.partition(middle)
+    return np.asarray(by_position[:, middle])
 
 
 def _without_pauses(times: Column) -> Column:
