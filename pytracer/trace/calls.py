@@ -65,7 +65,8 @@ class Call:
 
 
 _CALL_FIELDS = [field.name for field in fields(Call) if field.name in ROW_NAMES]
-_STARTS = dict(zip(ROW_NAMES, accumulate([0, *(d.itemsize for _, d in COLUMNS)]), strict=False))
+_STARTS = accumulate([0, *(dtype.itemsize for _, dtype in COLUMNS)])
+_PLACES = {name: (dtype, start) for (name, dtype), start in zip(COLUMNS, _STARTS, strict=False)}
 _CODED_FIELDS = [(_CALL_FIELDS.index(name), list(codes)) for name, codes in CODES.items()]
 
 
@@ -105,12 +106,13 @@ class _InTable(dict[str, Column]):
     """Views a column when it is first used: aligning a rank seldom needs any."""
 
     def __init__(self, table: CallTable):
-        self.table = table
+        self.table, self._rows = table, len(table)
+        self._bytes: memoryview | None = None
 
     def __missing__(self, name: str) -> Column:
-        rows = len(self.table)
-        view = np.frombuffer(memoryview(self.table), ROW[name], rows, rows * _STARTS[name])
-        self[name] = view
+        self._bytes = memoryview(self.table) if self._bytes is None else self._bytes
+        dtype, start = _PLACES[name]
+        view = self[name] = np.ndarray(self._rows, dtype, self._bytes, self._rows * start)
         return view
 
 

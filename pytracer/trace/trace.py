@@ -16,6 +16,8 @@ from pytracer.trace.vocabulary import DEVICE_MARKS, DTYPE_BYTES, Flag, Op
 if TYPE_CHECKING:
     import pyarrow as pa
 
+_DTYPE_BYTES = np.array(DTYPE_BYTES)
+
 
 @dataclass(eq=False)
 class Trace:
@@ -66,7 +68,7 @@ def distinct(ids: Column) -> list[int]:
 def call_bytes(calls: Calls) -> Column:
     """The larger of each call's input and output, in bytes; 0 when unknown."""
     elements = np.maximum(np.maximum(calls["count_in"], calls["count_out"]), 0)
-    return np.asarray(elements * np.array(DTYPE_BYTES)[calls["dtype"]])
+    return np.asarray(elements * _DTYPE_BYTES.take(calls["dtype"]))
 
 
 def rows_and_their_causes(calls: Calls, wanted: Column) -> tuple[Column, Column]:

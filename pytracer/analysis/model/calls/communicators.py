@@ -32,7 +32,9 @@ class SetUp:
 
 
 def set_ups_of(state: RankState) -> list[SetUp]:
-    events, groups = state.process.all(CommInit), state.process.groups
+    if not (events := state.process.all(CommInit)):
+        return []
+    groups = state.process.groups
     ends = {event.call: event for event in events if event.state != "began"}
     begun = ((e, e.parent if e.group is None else e.group) for e in events if e.state == "began")
     return [
@@ -42,7 +44,8 @@ def set_ups_of(state: RankState) -> list[SetUp]:
 
 def unfinished_set_ups(state: RankState) -> list[SetUp]:
     """Those that still go on, or failed. A rank that went on to communicate has got over it."""
-    set_ups = set_ups_of(state)
+    if not (set_ups := set_ups_of(state)):
+        return []
     last_good_ns = max((s.began.time_ns for s in set_ups if s.ended and not s.error), default=0)
     went_on_ns = max(last_good_ns, state.active_ns if state.failure is None else 0)
     return [

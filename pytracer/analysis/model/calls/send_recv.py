@@ -13,7 +13,7 @@ from pytracer.common.libraries import LIBRARIES
 from pytracer.trace.calls import Calls, Column
 from pytracer.trace.events import Past
 from pytracer.trace.past import as_int64, message_digests
-from pytracer.trace.trace import call_bytes
+from pytracer.trace.trace import call_bytes, distinct
 from pytracer.trace.vocabulary import Op
 
 
@@ -36,25 +36,25 @@ class MessageMatcher:
         self._unpaired: dict[tuple[GroupState, int, int], _Side] = {}
 
     def add(self, group: GroupState, member: Member, calls: Calls, rows: Column) -> None:
-        rows = rows[(calls["peer"][rows] >= 0) & (calls["seq"][rows] > 0)]
-        if member.index is None or not len(rows):
+        if member.index is None:
             return
-        channels = calls["peer"][rows].astype(np.int64) * 2 + (calls["op"][rows] == Op.SEND)
-        sizes = call_bytes(calls)
-        for channel in np.unique(channels).tolist():
-            own = rows[channels == channel]
+        peers = calls["peer"][rows].astype(np.int64)
+        channels = peers * 2 + (calls["op"][rows] == Op.SEND.value)
+        is_placed = (peers >= 0) & (calls["seq"][rows] > 0)
+        for channel in distinct(channels[is_placed]):
+            own = calls.take(rows[is_placed & (channels == channel)])
             peer, op = channel // 2, Op.SEND if channel % 2 else Op.RECV
-            tags, seqs = calls["tag"][own].astype(np.int64), calls["seq"][own]
-            order = np.argsort(seqs, kind="stable")
+            tags, seqs = own["tag"].astype(np.int64), own["seq"]
+            order = seqs.argsort(kind="stable")
             for tag, seq in dict(
                 zip(tags[order].tolist(), seqs[order].tolist(), strict=True)
             ).items():
                 member.messages[op, peer, tag] = seq
             if not member.process.sees.life or not group.group.aligned:
                 continue
-            digests = message_digests(calls.take(own)) if self._recall else own[:0]
-            total = _total(member, peer, op, calls["call"][own], digests) if self._recall else 0
-            columns = tags << 32 | seqs, sizes[own], calls["dtype"][own], calls["call"][own]
+            digests = message_digests(own) if self._recall else seqs[:0]
+            total = _total(member, peer, op, own["call"], digests) if self._recall else 0
+            columns = tags << 32 | seqs, call_bytes(own), own["dtype"], own["call"]
             side = _Side(*columns, member, digests, total)
             pair = (group, member.index, peer) if op == Op.SEND else (group, peer, member.index)
             other = self._unpaired.pop(pair, None)
@@ -86,6 +86,14 @@ def _unread(side: _Side, other: _Side, op: Op) -> int:
 
 
 def _compare(group: GroupState, send: _Side, recv: _Side) -> None:
+    if all(
+        map(
+            np.array_equal,
+            (send.keys, send.sizes, send.dtypes),
+            (recv.keys, recv.sizes, recv.dtypes),
+        )
+    ):
+        return
     _, sends, recvs = np.intersect1d(send.keys, recv.keys, return_indices=True)
     sent, room = send.sizes[sends], recv.sizes[recvs]
     known = (send.dtypes[sends] > 0) & (recv.dtypes[recvs] > 0)

@@ -119,12 +119,15 @@ def failure_of(state: RankState) -> Failure | None:
     """How communication failed on this rank, if it did."""
     if state.failure in (Failure.TIMEOUT, Failure.PEER_LOST):
         return state.failure
-    ending = state.process.ending
-    texts = [ending.text if ending else ""]
-    phases = state.process.mentioning(Phase, "failed")
-    texts += [phase.text for phase in phases if phase.state == "failed"]
-    texts += [error.text for error in _breakdowns(state) if not error.aborted]
-    return next((f for f in map(classify, filter(None, texts)) if f is not Failure.OTHER), None)
+    texts = [ending.text] if (ending := state.process.ending) and ending.text else []
+    for phase in state.process.mentioning(Phase, "failed"):
+        texts += [phase.text] if phase.state == "failed" else []
+    for error in _breakdowns(state):
+        texts += [] if error.aborted else [error.text]
+    for failure in map(classify, texts):
+        if failure is not Failure.OTHER:
+            return failure
+    return None
 
 
 def device_error_of(state: RankState) -> str:
@@ -170,8 +173,9 @@ def ended_by_watchdog(state: RankState) -> bool:
 
 def _breakdowns(state: RankState) -> list[CommError]:
     """Of NCCL communicators. A rank that made a new one has got over the earlier ones."""
-    events = state.process.all(CommError)
-    made = state.process.latest(CommInit) if events else None
+    if not (events := state.process.all(CommError)):
+        return []
+    made = state.process.latest(CommInit)
     return [event for event in events if made is None or event.time_ns >= made.time_ns]
 
 

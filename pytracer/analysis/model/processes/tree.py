@@ -20,6 +20,7 @@ from pytracer.trace.trace import Trace
 
 _Fact = TypeVar("_Fact", bound=Fact)
 _STOPS_TOGETHER_NS = 3 * SECOND
+_UNDESCRIBED = Description()
 _TIME = attrgetter("time_ns")
 
 
@@ -45,13 +46,17 @@ class Task:
         return self.process.header.pid
 
     def all(self, kind: type[_Fact]) -> list[_Fact]:
-        found = [event for source in self.sources for event in source.all(kind)]
+        found: list[_Fact] = []
+        for source in self.sources:
+            found += source.all(kind)
         return sorted(found, key=_TIME) if len(found) > 1 else found
 
     @cached_property
     def description(self) -> Description:
         """Later events add to earlier ones."""
-        known = (pair for event in self.all(Description) for pair in asdict(event).items())
+        if len(events := self.all(Description)) < 2:
+            return events[0] if events else _UNDESCRIBED
+        known = (pair for event in events for pair in asdict(event).items())
         return Description(**{name: value for name, value in known if value})
 
     @property

@@ -142,9 +142,10 @@ def _choose(meetings: bytes, budget: int) -> GroupSamples | None:
     span = int(ends[-1])
     if len(seqs) <= wanted or span < wanted:
         return GroupSamples(seqs[:wanted].copy(), np.ones(len(seqs[:wanted])), len(seqs), span)
-    moments = (_grid(wanted) * (span / wanted)).clip(1, span)
-    chosen, hits = np.unique(np.searchsorted(ends, moments), return_counts=True)
-    weights = hits * (span / wanted) / (ends[chosen] - ends[chosen - 1])
+    moments = np.minimum(np.maximum(_grid(wanted) * (span / wanted), 1), span)
+    hits = np.bincount(ends.searchsorted(moments))
+    chosen = hits.nonzero()[0]
+    weights = hits[chosen] * (span / wanted) / (ends[chosen] - ends[chosen - 1])
     return GroupSamples(seqs[chosen], weights, len(seqs), span)
 
 

@@ -25,6 +25,8 @@ class _Lag(NamedTuple):
 
 @rule("waits.lagging_dump")
 def lagging_dump(job: Job) -> Findings:
+    if len(job.traced) == len(job.ranks):
+        return
     behind = {lag.rank: lag for group in job.groups for lag in _left_behind(group)}
     # When many ranks lag, the dumps were taken while the job ran.
     if not behind or 2 * len(behind) > len(job.ranks) or not job.wait_graph.stalled:

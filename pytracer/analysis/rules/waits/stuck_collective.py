@@ -84,14 +84,15 @@ def first_collective(job: Job) -> Findings:
 
 def _is_out_of_date(job: Job, blocked: BlockedCall) -> bool:
     """The others finished it, and wait for nothing. The waiters' traces only stop there."""
+    if not (blocked.is_message or len(blocked.waiters) < blocked.group.size):
+        return False
     issued_ns = max(member.issued_ns for member in blocked.group.members.values())
     stale = job.lost_from_sight | {
         state.rank
         for state in map(job.ranks.__getitem__, blocked.waiters)
         if state.process.ending is None and 0 < state.until_ns < issued_ns + SECOND
     }
-    is_partial = blocked.is_message or len(blocked.waiters) < blocked.group.size
-    return is_partial and all(stale.issuperset(b.waiters) for b in job.wait_graph.stalled)
+    return all(stale.issuperset(b.waiters) for b in job.wait_graph.stalled)
 
 
 def _advice(job: Job, blocked: BlockedCall) -> Iterator[str]:

@@ -105,8 +105,9 @@ def _unseen_library_calls(job: Job) -> Findings:
 
 
 def _is_out_of_sight(state: RankState, library: str) -> bool:
-    groups = state.process.groups.values()
     queued = state.completion_unknown and not any(wait.blocked for wait in state.waits)
-    queued |= state.process.latest(WatchdogStatus) is not None
-    used = queued and any(library in group.backend for group in groups)
+    if not (queued or state.process.latest(WatchdogStatus)):
+        return False
+    groups = state.process.groups.values()
+    used = any(library in group.backend for group in groups)
     return used and all(group.layer == "torch" for group in groups)
