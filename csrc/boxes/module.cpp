@@ -1,4 +1,4 @@
-// pytracer's `_boxes`: the Python hook's quick way to describe a call. It needs no header of torch,
+// pytracer._boxes: the Python hook's quick way to describe a call. It needs no header of torch,
 // so it is built with the package, for any Python. pytracer/capture/quick_reader.py finds out where
 // this torch keeps things, and says what each function does.
 #define Py_LIMITED_API 0x030A0000
@@ -202,8 +202,15 @@ PyMethodDef g_methods[] = {{"set_layout", setLayout, METH_O, nullptr},
                            {"pytracer_end_wait", asMethod(endWait), METH_FASTCALL, nullptr},
                            {}};
 
-PyModuleDef g_module = {
-    PyModuleDef_HEAD_INIT, "_boxes", nullptr, -1, g_methods, nullptr, nullptr, nullptr, nullptr};
+PyModuleDef g_module = {PyModuleDef_HEAD_INIT,
+                        "pytracer._boxes",
+                        nullptr,
+                        -1,
+                        g_methods,
+                        nullptr,
+                        nullptr,
+                        nullptr,
+                        nullptr};
 
 }  // namespace
 }  // namespace pytracer

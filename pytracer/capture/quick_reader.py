@@ -63,7 +63,7 @@ def load_quick_reader(torch: Any, group: Any, groups: Mapping[int, Any]) -> Quic
 
 def _extension() -> Any:
     path = os.path.join(native_directory(), "_boxes.abi3.so")
-    if not (spec := importlib.util.spec_from_file_location("_boxes", path)):
+    if not (spec := importlib.util.spec_from_file_location("pytracer._boxes", path)):
         raise ImportError(path)
     return importlib.util.module_from_spec(spec)
 
@@ -80,7 +80,7 @@ def _offsets(torch: Any, group: Any, read: _Read) -> tuple[int, int, int, int]:
     kind = torch.distributed.ReduceOp
     reductions = {code: kind(getattr(kind, name)) for name, code in _REDUCTIONS.items()}
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        tensor = torch.Tensor()
+        tensor = torch.empty(0, device="cpu")
         implementation = tensor._cdata
     return (
         object.__basicsize__,

@@ -13,7 +13,7 @@ from support.processes import JOBS, run
 from support.spoiling import VISIBLE_DAMAGE, flip_bits
 from support.synthetic import world, write
 
-READERS = ("arrow_stream", "sketch", "trace_contents", "plain_pickle")
+READERS = ("arrow_stream", "batch_writer", "sketch", "trace_contents", "plain_pickle")
 SANITIZED = (
     "-std=c++17",
     "-g",
@@ -72,3 +72,12 @@ def test_a_fuzzer_finds_nothing(samples, tmp_path):
 
     assert result.returncode == 0, result.stderr[-4000:]
     assert "DONE" in result.stderr
+
+
+def test_work_ahead_has_no_race_and_keeps_to_its_memory(tmp_path):
+    source, program = JOBS / "native/work_ahead.cpp", tmp_path / "work"
+    check("c++", "-std=c++17", "-fsanitize=thread", "-I", CHECKOUT / "csrc", source, "-o", program)
+
+    result = run([*WITHOUT_RANDOM_ADDRESSES, program])
+
+    assert (result.returncode, result.stderr) == (0, "")

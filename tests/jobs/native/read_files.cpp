@@ -8,6 +8,7 @@
 #include <iterator>
 
 #include "analysis/survey.h"
+#include "python/batch_writer.h"
 #include "python/plain_pickle.h"
 #include "python/trace_contents.h"
 
@@ -32,6 +33,8 @@ void readTrace(const std::string& path) {
         const int64_t positions[] = {INT64_MIN, 1, 2, INT64_MAX};
         survey.timings.sample(0, positions, std::size(positions));
     }
+    if (calls->count)
+        encodeBatch(*calls->take({int64_t(calls->count) - 1, 0}), {{"site", 1, "{}"}});
     ++traces;
 }
 
