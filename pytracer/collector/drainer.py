@@ -9,8 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from pytracer.collector.feed import Feed
-from pytracer.collector.liveness import process_status
-from pytracer.collector.spool import Spool, remove_recording
+from pytracer.collector.spool import Spool, owner_runs, remove_recording
 
 _POLL_SECONDS, _BUSY_POLL_SECONDS = 0.05, 0.01
 _BUSY_ROWS_A_SECOND = 10_000
@@ -97,6 +96,5 @@ class Drainer:
             try:
                 self.feeds[path] = Feed(path)
             except (OSError, ValueError, LookupError):
-                pid = path.name.partition("-")[0]
-                if not (pid.isdigit() and process_status(int(pid), 0).alive):
+                if not owner_runs(path):
                     remove_recording(path)

@@ -5,12 +5,17 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+import re
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from pytracer.collector.liveness import process_status
+
 BASES = ("/dev/shm", "/tmp")  # as in csrc/recorder/settings.h
+_FIRST_RING_SECONDS = 10  # a process makes its spool, and then its ring
 
 
 def spool_prefix() -> str:
@@ -58,10 +63,11 @@ class Spool:
 
     @classmethod
     def abandoned(cls) -> Iterator[Spool]:
-        """Those of this user that have no collector."""
+        """Those of this user that have neither a collector nor a living process."""
         for base in BASES:
             for path in Path(base).glob(f"{spool_prefix()}*"):
-                if spool := cls.claim(path):
+                # A process that met our lock would take us for its collector, and start none.
+                if not _is_in_use(path) and (spool := cls.claim(path)):
                     yield spool
 
     def rings(self) -> list[Path]:
@@ -104,6 +110,21 @@ class Spool:
 
     def release(self) -> None:
         os.close(self.lock)
+
+
+def owner_runs(ring: Path) -> bool:
+    """By its name, so also while the ring is being set up."""
+    named = re.fullmatch(r"(\d+)-(\d+)", ring.stem)
+    return bool(named and process_status(int(named[1]), int(named[2])).alive)
+
+
+def _is_in_use(spool: Path) -> bool:
+    try:
+        if not (paths := list(spool.iterdir())):
+            return time.time() - spool.stat().st_mtime < _FIRST_RING_SECONDS
+    except OSError:
+        return False
+    return any(owner_runs(path) for path in paths if path.suffix == ".ring")
 
 
 def remove_recording(ring: Path) -> None:
