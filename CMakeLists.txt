@@ -14,7 +14,7 @@ add_library(pytracer SHARED ${recorder_sources})
 target_include_directories(pytracer PUBLIC csrc)
 target_compile_options(pytracer PRIVATE
     $<$<COMPILE_LANGUAGE:CXX>:-fno-exceptions -fno-rtti -fno-threadsafe-statics>
-    -fvisibility=hidden -fno-semantic-interposition)
+    -fvisibility=hidden -fno-semantic-interposition -fno-plt)
 target_link_libraries(pytracer PRIVATE dl pthread c gcc)
 target_link_options(pytracer PRIVATE
     -nodefaultlibs LINKER:--as-needed LINKER:-z,nodelete LINKER:-z,defs LINKER:-Bsymbolic-functions)

@@ -17,12 +17,6 @@ constexpr uint32_t kMostSplits = kSplitsPerRecord * 2048;  // a quarter of the s
 // Since the last call or step, so that a long evaluation cannot push the calls out of a trace.
 constexpr uint32_t kMostLandmarks = 256;
 
-struct ThreadState {
-    uint64_t enclosingCall;
-    int32_t label;
-};
-
-thread_local ThreadState t_state;
 uint32_t g_errorTexts;
 uint32_t g_landmarks;
 uint64_t g_lastRoutineCall;
@@ -36,7 +30,8 @@ uint64_t g_lastRoutineCall;
                          static_cast<uint64_t>(mark.value), static_cast<uint64_t>(mark.extra)}});
 }
 
-void appendMark(uint64_t call, Mark mark, int64_t timeNs, int64_t value, int64_t extra = 0) {
+[[gnu::always_inline]] inline void appendMark(uint64_t call, Mark mark, int64_t timeNs,
+                                              int64_t value, int64_t extra = 0) {
     Session* current = currentSession();
     if (!current || call == 0) return;
     writeMark(current->ring, current->ring.reserve(1),
@@ -83,14 +78,14 @@ uint64_t pytracer_begin(const Call* call) {
     record.reduceOp = call->reduceOp;
     record.hasSplits = splitCount > 0;
     record.flags = call->flags;
-    record.timeNs = pytracer_now_ns();
+    record.timeNs = nowNs();
     record.group = call->group;
     record.seq = advance(positionCounter(call->op, call->group, call->peer, call->tag));
     // Counts without their splits would be read as an even exchange.
     record.countIn = splitsDropped ? kUnknownCount : call->countIn;
     record.countOut = splitsDropped ? kUnknownCount : call->countOut;
     record.site = parent ? 0 : currentSite(call->flags & kInBackward, call->layer == Layer::Torch);
-    record.thread = threadId();
+    record.thread = threadId(state);
     record.peer = call->peer;
     record.tag = call->tag;
 
@@ -117,7 +112,7 @@ uint64_t pytracer_begin(const Call* call) {
 }
 
 void pytracer_mark(uint64_t call, Mark mark, int64_t value) {
-    appendMark(call, mark, pytracer_now_ns(), value);
+    appendMark(call, mark, nowNs(), value);
 }
 
 void pytracer_mark_at(uint64_t call, Mark mark, int64_t timeNs) {
@@ -131,7 +126,7 @@ void pytracer_fail(uint64_t call, int32_t code, const char* text) {
         json.add("{\"call\":").number(call).add(",\"text\":").quoted(text, kLongestErrorText);
         pytracer_event("error", json.put('}').str());
     }
-    appendMark(call, Mark::Failed, pytracer_now_ns(), code ? code : -1);
+    appendMark(call, Mark::Failed, nowNs(), code ? code : -1);
 }
 
 void pytracer_reject(uint64_t id, const Call* call) {
@@ -172,7 +167,7 @@ void pytracer::recordLandmark(Landmark landmark, int32_t site) {
     record.kind = RecordKind::Call;
     record.layer = Layer::Host;
     record.op = Op::Landmark;
-    record.timeNs = pytracer_now_ns();
+    record.timeNs = nowNs();
     record.group = kNoGroup;
     record.countIn = record.countOut = kUnknownCount;
     record.site = site;

@@ -11,7 +11,6 @@
 
 #include <cstdlib>
 #include <cstring>
-#include <ctime>
 
 #include "recorder/collector_link.h"
 #include "recorder/exits.h"
@@ -23,7 +22,8 @@
 
 namespace pytracer {
 
-Session* g_session;
+Session g_session;
+__thread ThreadState t_state;
 
 namespace {
 
@@ -32,11 +32,9 @@ constexpr uint32_t kSmallestRing = 1 << 13;
 // Containers often have 64 MB of shared memory, which data loaders and NCCL need too.
 constexpr uint64_t kShareOfFreeSpace = 32;
 
-Session g_storage;
 pthread_mutex_t g_opening = PTHREAD_MUTEX_INITIALIZER;
 bool g_failed;
 bool g_handlersInstalled;  // a forked child inherits both the flag and the handlers
-thread_local int32_t t_threadId;
 
 size_t bytesFor(uint32_t capacity) {
     return kRingHeaderBytes + sizeof(Slot) * capacity;
@@ -131,9 +129,9 @@ bool openUnder(const char* base, Session& opened) {
 // A forked worker must not write into its parent's ring. The mapping stays, since the forking
 // thread may be part of the way through a record.
 void forgetInChild() {
-    g_session = nullptr;
+    g_session.isOpen = false;
     g_opening = PTHREAD_MUTEX_INITIALIZER;
-    t_threadId = 0;
+    t_state.id = 0;
 }
 
 void begin() {
@@ -146,12 +144,12 @@ void begin() {
         g_handlersInstalled = true;
     }
     for (const char* base : kSpoolBases) {
-        if (!openUnder(base, g_storage)) continue;
-        __atomic_store_n(&g_session, &g_storage, __ATOMIC_RELEASE);
+        if (!openUnder(base, g_session)) continue;
+        __atomic_store_n(&g_session.isOpen, true, __ATOMIC_RELEASE);
         if (base != kSpoolBases[0]) {
             pytracer_notice("/dev/shm is full or missing, so rings are kept in /tmp");
         }
-        findCollector(g_storage);
+        findCollector(g_session);
         return;
     }
     __atomic_store_n(&g_failed, true, __ATOMIC_RELAXED);
@@ -166,22 +164,19 @@ Session* openSession() {
     if (settings().disabled || __atomic_load_n(&g_failed, __ATOMIC_RELAXED)) return nullptr;
     KeepErrno keep;
     pthread_mutex_lock(&g_opening);
-    if (!g_session && !g_failed) begin();
+    if (!g_session.isOpen && !g_failed) begin();
     pthread_mutex_unlock(&g_opening);
     return currentSession();
 }
 
-int32_t threadId() {
-    if (t_threadId == 0) t_threadId = static_cast<int32_t>(syscall(SYS_gettid));
-    return t_threadId;
+int32_t learnThreadId() {
+    return t_state.id = static_cast<int32_t>(syscall(SYS_gettid));
 }
 
 }  // namespace pytracer
 
 int64_t pytracer_now_ns() {
-    timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return now.tv_sec * 1000000000ll + now.tv_nsec;
+    return pytracer::nowNs();
 }
 
 // Whether this process has recorded anything. A forked child has not.

@@ -2,12 +2,14 @@
 #pragma once
 
 #include <climits>
+#include <ctime>
 
 #include "recorder/ring_writer.h"
 
 namespace pytracer {
 
-struct Session {
+struct alignas(64) Session {
+    bool isOpen;  // in the ring's cache line, which is cold again at every call
     RingWriter ring;
     size_t ringBytes;
     char spool[256];
@@ -15,10 +17,10 @@ struct Session {
     int pid;
 };
 
-extern Session* g_session;
+extern Session g_session;
 
 inline Session* currentSession() {
-    return __atomic_load_n(&g_session, __ATOMIC_ACQUIRE);
+    return __atomic_load_n(&g_session.isOpen, __ATOMIC_ACQUIRE) ? &g_session : nullptr;
 }
 
 Session* openSession();
@@ -29,6 +31,25 @@ inline Session* session() {
     return current ? current : openSession();
 }
 
-int32_t threadId();
+// In one place, since each thread-local variable of a library costs a call to find.
+struct ThreadState {
+    uint64_t enclosingCall;
+    int32_t label;
+    int32_t id;  // 0 until it is asked for
+};
+
+extern __thread ThreadState t_state;
+
+int32_t learnThreadId();
+
+inline int32_t threadId(const ThreadState& state = t_state) {
+    return state.id ? state.id : learnThreadId();
+}
+
+inline int64_t nowNs() {
+    timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return now.tv_sec * 1000000000ll + now.tv_nsec;
+}
 
 }  // namespace pytracer

@@ -13,12 +13,15 @@ namespace {
 constexpr int kDeepestStack = 256;
 constexpr size_t kJsonBytesPerFrame = 2 * 12 * PythonFrames::kLongestName + 64;
 
-PythonLayout g_layoutStorage;
-const PythonLayout* g_layout;
+struct alignas(64) {
+    bool isReadable;
+    int hookFrames;  // what the Python hook adds to the stack of a torch call
+    PythonLayout layout;
+} g_python;
+
 KeyTable<1 << 14> g_sites;
 KeyTable<1 << 14> g_frames;
 
-int g_hookFrames;  // what the Python hook adds to the stack of a torch call
 int32_t g_backwardDepth;
 int32_t g_backwardSite;
 thread_local int32_t t_backwardDepth;
@@ -52,13 +55,12 @@ thread_local int32_t t_backwardDepth;
 }  // namespace
 
 int32_t currentSite(bool inBackward, bool fromHook) {
-    const PythonLayout* layout = __atomic_load_n(&g_layout, __ATOMIC_ACQUIRE);
-    if (!layout) return 0;
-    const PythonFrames python(*layout);
-    const int skipped = fromHook ? g_hookFrames : 0;
+    if (!__atomic_load_n(&g_python.isReadable, __ATOMIC_ACQUIRE)) return 0;
+    const PythonFrames python(g_python.layout);
+    const int skipped = fromHook ? g_python.hookFrames : 0;
     uint64_t hash = 0;
     const int depth = python.walk(kDeepestStack, skipped, [&](int, const PythonFrame& frame) {
-        hash = mix(hash, python.identity(frame));
+        hash = (hash << 23 | hash >> 41) * 0x9e3779b97f4a7c15 + python.identity(frame);
     });
 
     int32_t within = 0;
@@ -96,12 +98,12 @@ PYTRACER_API void pytracer_probe_layout(const PythonLayout* layout, char* buffer
 
 // Null stops all reading of frames, as an interpreter that is shutting down needs.
 PYTRACER_API void pytracer_set_layout(const PythonLayout* layout) {
-    if (layout) g_layoutStorage = *layout;
-    __atomic_store_n(&g_layout, layout ? &g_layoutStorage : nullptr, __ATOMIC_RELEASE);
+    if (layout) g_python.layout = *layout;
+    __atomic_store_n(&g_python.isReadable, layout != nullptr, __ATOMIC_RELEASE);
 }
 
 PYTRACER_API void pytracer_set_hook_frames(int count) {
-    g_hookFrames = count;
+    g_python.hookFrames = count;
 }
 
 PYTRACER_API int32_t pytracer_site() {

@@ -109,14 +109,9 @@ class Kernel final : public c10::OperatorKernel {
     void watch(uint64_t id, const Call& call, torch::jit::Stack& stack) const noexcept {
         if (!d_returnsWork) return pytracer_mark(id, Mark::Done, 0);
         try {
-            c10::ivalue::Object& box = stack.back().toObjectRef();
-            const c10::IValue& slot = box.getSlot(0);
-            auto work = c10::static_intrusive_pointer_cast<c10d::Work>(
-                slot.isCapsule() ? slot.toCapsule() : nullptr);
-            if (!work) return pytracer_mark(id, Mark::Done, 0);
-            auto owner = c10::make_intrusive<WatchedWork>(std::move(work), id, call);
-            WatchedWork* watched = owner.get();
-            box.setSlot(0, c10::IValue::make_capsule(std::move(owner)));
+            auto& slot = const_cast<c10::IValue&>(stack.back().toObjectRef().getSlot(0));
+            if (!slot.isCapsule() || !workIn(slot)) return pytracer_mark(id, Mark::Done, 0);
+            WatchedWork* watched = WatchedWork::replace(slot, id, call);
             // A blocking call is waited on at once, which shows its end at a third of the cost.
             if ((call.flags & kAsync) && hasFuture(call.op)) watched->getFuture();
         } catch (const std::exception&) {

@@ -22,12 +22,26 @@ inline void recordFailure(uint64_t call, const std::exception_ptr& error) noexce
     }
 }
 
+inline c10d::Work* workIn(const c10::IValue& capsule) {
+    void* held = const_cast<void*>(capsule.internalToPointer());
+    return static_cast<c10d::Work*>(static_cast<c10::intrusive_ptr_target*>(held));
+}
+
 // PYTRACER_WORK_HAS_* come from the build, which reads this torch's Work.hpp.
 class WatchedWork final : public c10d::Work {
   public:
-    WatchedWork(c10::intrusive_ptr<c10d::Work> work, uint64_t id, const Call& call)
+    // Swaps, since every change of a reference count is an atomic operation.
+    static WatchedWork* replace(c10::IValue& capsule, uint64_t id, const Call& call) {
+        auto owner = c10::make_intrusive<WatchedWork>(workIn(capsule), id, call);
+        WatchedWork* watched = owner.get();
+        watched->d_capsule = c10::IValue::make_capsule(std::move(owner));
+        watched->d_capsule.swap(capsule);
+        return watched;
+    }
+
+    WatchedWork(c10d::Work* work, uint64_t id, const Call& call)
         : c10d::Work(-1, work->retrieveOpType()),
-          d_work(std::move(work)),
+          d_work(work),
           d_id(id),
           d_group(call.group),
           d_tag(call.tag),
@@ -123,7 +137,8 @@ class WatchedWork final : public c10d::Work {
 #endif
     }
 
-    c10::intrusive_ptr<c10d::Work> d_work;
+    c10::IValue d_capsule;  // owns the work
+    c10d::Work* d_work;
     uint64_t d_id;
     int32_t d_group;
     int32_t d_tag;
