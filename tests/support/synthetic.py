@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from functools import lru_cache
 
 from pytracer.api import diagnose_trace
 from pytracer.common.ranges import fold
@@ -13,6 +14,7 @@ from pytracer.trace.write import write_process
 
 EPOCH = 1_700_000_000 * 10**9
 MILLISECOND = 10**6
+_folded = lru_cache(fold)
 
 
 class Rank:
@@ -30,17 +32,20 @@ class Rank:
         self.events.append(Event(name, self.now, data))
 
     def join(self, name, members, **details):
-        members = list(members)
+        members = members if isinstance(members, range) else tuple(members)
         if self.rank in members:
             id_ = self._groups[name] = len(self._groups)
             place = {
-                "ranks": fold(members),
+                "ranks": _folded(members),
                 "size": len(members),
                 "index": members.index(self.rank),
             }
             self.event(
                 "group", id=id_, key=name, name=name, **{"backend": "gloo", **place, **details}
             )
+
+    def group_id(self, name):
+        return self._groups[name]
 
     def issue(self, op=Op.ALL_REDUCE, count=8, group="0", line=10, **fields):
         """Leaves the call open, with nobody waiting on it."""

@@ -19,9 +19,11 @@ from pytracer.analysis.wording.stacks import (
 from pytracer.analysis.wording.stalls import collective, lock, stack_table, stall
 from pytracer.analysis.wording.waits import (
     advice_without_marks,
+    awaited_elsewhere,
     blocked_in,
     chain,
     edges,
+    stuck_elsewhere,
     too_early,
     transport_first,
     whereabouts,

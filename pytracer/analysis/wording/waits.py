@@ -1,7 +1,7 @@
 """Chains of waits, and the ranks at their ends."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from pytracer.analysis.finding import Finding, Kind, WaitEdge
@@ -28,6 +28,17 @@ def chain(job: Job, blocked_calls: Sequence[BlockedCall]) -> list[str]:
         more = _n("{count:,} more call", "{count:,} more calls", len(rest))
         lines.append(_n("{Ranks} waits in {call}.", "{Ranks} wait in {call}.", ranks, call=more))
     return lines
+
+
+def stuck_elsewhere(ranks: Iterable[int], named: Iterable[int]) -> str:
+    """So that nobody searches one group's hosts for a fault that all groups have."""
+    if not (others := sorted({*ranks} - {*named})):
+        return ""
+    return _n("{Ranks} is stuck in another group.", "{Ranks} are stuck in other groups.", others)
+
+
+def awaited_elsewhere(ranks: list[int]) -> str:
+    return _("Other calls wait for {ranks}.", ranks=ranks) if ranks else ""
 
 
 def edges(job: Job, blocked_calls: Sequence[BlockedCall]) -> list[WaitEdge]:

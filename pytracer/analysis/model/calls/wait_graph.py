@@ -46,6 +46,11 @@ class BlockedCall:
     def awaited(self) -> list[int]:
         return self.absent + self.unstarted
 
+    def split(self, ranks: list[int]) -> tuple[list[int], list[int]]:
+        """Those that are absent here, and the rest. All count as absent if none is."""
+        absent = set(self.absent) if not set(self.absent).isdisjoint(ranks) else set(ranks)
+        return [r for r in ranks if r in absent], [r for r in ranks if r not in absent]
+
     @property
     def timed_out(self) -> bool:
         return any(wait.failure is Failure.TIMEOUT for wait in self.waits)

@@ -1,8 +1,8 @@
 """The first death, from whichever source knows it best."""
 
 import signal
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from pytracer.analysis.finding import Confidence
 from pytracer.analysis.model.calls.alignment import Alignment
@@ -29,6 +29,7 @@ class Death:
     messages: Sequence[LogMessage] = ()  # what logs say of it
     held: Sequence[BlockedCall] = ()  # the calls that it was in, or was missed in
     before_init: bool = False
+    texts_differ: bool = False  # `ranks` raised one class of exception, with different messages
 
 
 def first_death(job: Alignment, tree: ProcessTree, logs: LogMessages) -> Death | None:
@@ -40,7 +41,7 @@ def _of_a_rank(job: Alignment, logs: LogMessages) -> Death | None:
     if not (deaths := first_deaths(job)):
         return None
     state, ending = deaths[0]
-    alike = [s.rank for s, e in deaths if _manner(e) == _manner(ending)]
+    alike = {s.rank: e for s, e in deaths if _manner(e) == _manner(ending)}
     held = [b for b in job.wait_graph.blocked_calls if state.rank in (*b.absent, *b.waiters)]
     # On gloo it is often the innocent side of a size mismatch that aborts.
     maybe_victim = ending.signal == signal.SIGABRT and any(not b.fully_seen for b in held)
@@ -50,7 +51,12 @@ def _of_a_rank(job: Alignment, logs: LogMessages) -> Death | None:
     in_hang = all(_was_killed_in_a_hang(job, s.rank, e) for s, e in deaths)
     confidence = _confidence(ending) if is_first and not in_hang else "possible"
     messages = [message for message in logs("exception", "exit") if message.rank == state.rank]
-    return Death(state.process, ending, alike, confidence, is_first, rivals, messages, held)
+    death = Death(state.process, ending, [*alike], confidence, is_first, rivals, messages, held)
+    return replace(death, texts_differ=_differ(e.text for e in alike.values()))
+
+
+def _differ(errors: Iterable[str]) -> bool:
+    return len({text.partition("\n")[0] for text in errors}) > 1
 
 
 def _manner(ending: Ending) -> tuple[object, ...]:
@@ -63,8 +69,8 @@ def _confidence(ending: Ending) -> Confidence:
 
 def _was_killed_in_a_hang(job: Alignment, rank: int, ending: Ending) -> bool:
     """People kill the ranks of a job that hangs. Whoever those waited for comes first."""
-    calls = (blocked for blocked in job.wait_graph.held_by.get(rank, ()) if blocked.awaited)
-    own = (wait for blocked in calls for wait in blocked.waits if wait.rank == rank)
+    stuck = {(b.group, b.seq) for b in job.wait_graph.held_by.get(rank, ()) if b.awaited}
+    own = (wait for wait in job.ranks[rank].holding_waits if (wait.group, wait.call.seq) in stuck)
     return bool(outside_kill(ending)) and any(w.is_long and w.waited_ns >= _HANG_NS for w in own)
 
 
@@ -87,10 +93,10 @@ def _before_init(job: Alignment, tree: ProcessTree) -> Death | None:
         together = any(abs(time - ending.time_ns) < _TOGETHER_NS for time in others)
         if together or (ending.how == "vanished" and tree.ranks[rank].snapshots):
             return None
-    alike = [r for r, other in early.items() if _manner(other) == _manner(ending)]
+    alike = {r: other for r, other in early.items() if _manner(other) == _manner(ending)}
     rivals = [r for r in early if r not in alike and not job.can_order(watched[r], watched[rank])]
-    confidence = _confidence(ending)
-    return Death(watched[rank], ending, alike, confidence, not rivals, rivals, before_init=True)
+    death = Death(watched[rank], ending, [*alike], _confidence(ending), not rivals, rivals)
+    return replace(death, before_init=True, texts_differ=_differ(e.text for e in alike.values()))
 
 
 def _logged(job: Alignment, logs: LogMessages) -> Death | None:
@@ -108,4 +114,5 @@ def _logged(job: Alignment, logs: LogMessages) -> Death | None:
         ending = Ending("exception", 0, text=first.text, stack=first.stack)
     else:
         ending = Ending("exit", 0, first.exit.code or 1)
-    return Death(first.process, ending, ranks, confidence, confidence != "possible", (), messages)
+    death = Death(first.process, ending, ranks, confidence, confidence != "possible", (), messages)
+    return replace(death, texts_differ=_differ(m.text for m in messages if m.what == "exception"))

@@ -38,6 +38,7 @@ _SHORTEST_TIMEOUT_NS = 3 * SECOND
 _GRACE_NS = 120 * SECOND
 _NOTICED_WITHIN_NS = SECOND // 10
 _Dead = tuple[RankState, Ending]
+_EndingsByPid = dict[tuple[str, int], Ending]
 
 
 def first_deaths(job: Alignment) -> list[_Dead]:
@@ -46,7 +47,8 @@ def first_deaths(job: Alignment) -> list[_Dead]:
     for state in job.ranks.values():
         host = state.process.header.host
         by_clock[host if host in job.unordered_hosts else ""].append(state)
-    first = [death for states in by_clock.values() for death in _first_among(job, states)]
+    stopped = _stopped_from_outside(job)
+    first = [death for own in by_clock.values() for death in _first_among(job, own, stopped)]
     if crashed := [(state, ending) for state, ending in first if not outside_kill(ending)]:
         return crashed
     killed = [(s, e) for s, e in first if outside_kill(e) not in ASKED_TO_STOP] or first
@@ -56,7 +58,7 @@ def first_deaths(job: Alignment) -> list[_Dead]:
     return [] if not killed or _is_sweep(job, killed) else killed
 
 
-def _first_among(job: Alignment, states: list[RankState]) -> list[_Dead]:
+def _first_among(job: Alignment, states: list[RankState], stopped: _EndingsByPid) -> list[_Dead]:
     """Logs have no reliable times, so logged_deaths.py weighs theirs."""
     dead = [
         (state, ending)
@@ -72,7 +74,7 @@ def _first_among(job: Alignment, states: list[RankState]) -> list[_Dead]:
         timeouts += [ending.time_ns for u in unfinished_set_ups(state) if u.failed_by_itself]
     first_timeout = min(filter(None, timeouts), default=2**63)
     own = [(s, e) for s, e in dead if not _is_victim(job, s) and e.time_ns <= first_timeout]
-    ended_ns = _ended_from_outside_ns(job, dead)
+    ended_ns = _ended_from_outside_ns(dead, stopped)
     own = [(s, e) for s, e in own if e.time_ns < ended_ns]
     if not own:
         return []
@@ -96,19 +98,23 @@ def _first_exit_ns(dead: list[_Dead]) -> int:
     return min(own[0].time_ns if own else 0 for own in exits)
 
 
-def _ended_from_outside_ns(job: Alignment, dead: list[_Dead]) -> int:
-    """From when on deaths follow a signal to the job as a whole, however they look."""
-    parents = {
+def _stopped_from_outside(job: Alignment) -> _EndingsByPid:
+    """Launchers and other processes that are no ranks."""
+    return {
         (process.header.host, process.header.pid): ending
         for process in job.trace.processes
         if process.rank is None and process.sees.life and (ending := process.ending)
         if outside_kill(ending) > 0
     }
+
+
+def _ended_from_outside_ns(dead: list[_Dead], stopped: _EndingsByPid) -> int:
+    """From when on deaths follow a signal to the job as a whole, however they look."""
     times = []
     for state, ending in dead:
         process = state.process
         asked = [event.time_ns for event in process.all(AskedToEnd)]
-        if parent := parents.get((process.header.host, process.parent)):
+        if parent := stopped.get((process.header.host, process.parent)):
             asked.append(parent.time_ns)
         # A job can outlive a signal, as under nohup.
         times += [time for time in asked if ending.time_ns < time + _GRACE_NS]

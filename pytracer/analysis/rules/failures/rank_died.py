@@ -44,6 +44,8 @@ def rank_died(job: Job) -> Findings:
     how, advice = say.ending(death.ending), _advice(job, death)
     if is_quoted and death.messages[0].what in _WITHOUT_A_RANK:
         how, advice = map(_, _WITHOUT_A_RANK[death.messages[0].what])
+    if death.texts_differ and len(death.ranks) > 1 and death.ending.how == "exception":
+        how = _("raised an error like {error}", error=say.first_line(death.ending.text).rstrip("."))
     is_open = is_quoted and not (death.is_first and death.ranks)
     summary, as_consequence = _summaries(death, how)
     yield Finding(

@@ -12,7 +12,7 @@ from pytracer.analysis.model.calls.communicators import SetUp, set_ups_of, unfin
 from pytracer.analysis.rules.blame import Blame, accuse, blame_minority
 from pytracer.analysis.rules.rule import rule
 from pytracer.common.libraries import LIBRARIES
-from pytracer.common.message import N_, _, _n, duration
+from pytracer.common.message import N_, _, _n, duration, sentences
 from pytracer.common.ranges import MAX_RANKS, fold
 from pytracer.trace.calls import Call
 
@@ -109,6 +109,7 @@ def comm_init(job: Job) -> Findings:
     held = {rank for joint in current for rank in joint.waiters}
     joints = [m for m in current if m.failures or m.waited_ns >= SECOND]
     joints.sort(key=lambda joint: (-len(joint.waiters), joint.first.began.time_ns))
+    lasting = {rank for joint in joints for rank in joint.waiters}
     del joints[_MOST_SET_UPS:]
     explanations = (
         (_other_sizes(job, joint, current) for joint in joints),
@@ -116,7 +117,7 @@ def comm_init(job: Job) -> Findings:
         (_never_entered(job, joint, held) for joint in joints),
         (_went_elsewhere(job, joint, held) for joint in joints),
         (_unnamed_absentees(job, joint, held) for joint in joints),
-        (_all_entered(job, joint) for joint in joints),
+        (_all_entered(job, joint, lasting) for joint in joints),
     )
     if found := next((f for findings in explanations for f in findings if f), None):
         yield found
@@ -247,7 +248,7 @@ def _unnamed_absentees(job: Job, joint: _JointSetUp, held: set[int]) -> Finding 
     return _finding(job, joint, "likely", summary, blame, advice)
 
 
-def _all_entered(job: Job, joint: _JointSetUp) -> Finding | None:
+def _all_entered(job: Job, joint: _JointSetUp, lasting: set[int]) -> Finding | None:
     if joint.absent:
         return None
     places = Counter(set_up.group.index for set_up in joint.entered)
@@ -266,6 +267,7 @@ def _all_entered(job: Job, joint: _JointSetUp) -> Finding | None:
         template = N_("{Who} entered {name}, and it does not finish on {ranks}.")
     who = _("every member") if joint.group.size else joint.waiters
     summary = _(template, who=who, name=joint.name, ranks=joint.waiters)
+    summary = sentences(summary, say.stuck_elsewhere(lasting, joint.waiters))
     advice = _(
         "Name a network interface that all nodes share in {library}_SOCKET_IFNAME, and check the "
         "firewall and the devices' health.",

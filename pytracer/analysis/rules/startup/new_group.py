@@ -38,12 +38,13 @@ def new_group(job: Job) -> Findings:
         return
     made = {rank: _creations(state) for rank, state in job.ranks.items() if _is_whole(state)}
     lasting = [found for found in stuck if _has_lasted(job, found)]
+    counted = {rank: _counted(calls) for rank, calls in made.items()}
     for first in sorted(lasting, key=lambda found: found.call.ordinal):
-        if finding := _reordered(job, made, first) or _skipped(job, made, first):
+        if finding := _reordered(job, counted, first) or _skipped(job, made, first):
             yield finding
             return
     if lasting and job.ranks[lasting[0].waiters[0]].in_setup:
-        yield _unexplained(job, lasting[0])
+        yield _unexplained(job, *lasting)
 
 
 def _is_whole(state: RankState) -> bool:
@@ -91,8 +92,8 @@ def _has_lasted(job: Job, stuck: _Stuck) -> bool:
     return failed or seen or others_wait or stuck.waited_ns > LONG_WAIT_NS
 
 
-def _reordered(job: Job, made: dict[int, list[Phase]], stuck: _Stuck) -> Finding | None:
-    histories, at = {rank: _counted(calls) for rank, calls in made.items()}, stuck.call.ordinal - 1
+def _reordered(job: Job, histories: dict[int, list[Phase]], stuck: _Stuck) -> Finding | None:
+    at = stuck.call.ordinal - 1
     members = [histories[rank] for rank in unfold(stuck.call.ranks) if rank in histories]
     # A member that is a call behind may have skipped an earlier one.
     if stuck.call.local or all(
@@ -132,11 +133,13 @@ def _skipped(job: Job, made: dict[int, list[Phase]], stuck: _Stuck) -> Finding |
             return any(call.ranks == stuck.call.ranks for call in made[rank])
         return len(_counted(made[rank])) >= stuck.call.ordinal
 
+    waiters = set(stuck.waiters)
+
     def is_free(state: RankState) -> bool:
         held = graph.held_by.get(state.rank, ())
         blamed = {other for blocked in held for other in (*blocked.awaited, *blocked.unknown)}
         is_recent = state.process.ending or state.until_ns + state.slack_ns >= stuck.call.time_ns
-        return bool(is_recent and not state.in_setup and (not held or blamed & set(stuck.waiters)))
+        return bool(is_recent and not state.in_setup and (not held or blamed & waiters))
 
     if not (
         absent := [r for r in members if r in made and not has_made_it(r) and is_free(job.ranks[r])]
@@ -171,7 +174,7 @@ def _skipped(job: Job, made: dict[int, list[Phase]], stuck: _Stuck) -> Finding |
     )
 
 
-def _unexplained(job: Job, stuck: _Stuck) -> Finding:
+def _unexplained(job: Job, stuck: _Stuck, *others: _Stuck) -> Finding:
     call = f"new_group #{stuck.call.ordinal}"
     wait = _n("{ranks} waits in {call}", "{ranks} wait in {call}", stuck.waiters, call=call)
     if unseen := [rank for rank in unfold(stuck.call.ranks) if rank not in job.ranks]:
@@ -180,6 +183,8 @@ def _unexplained(job: Job, stuck: _Stuck) -> Finding:
     else:
         summary = _("{Wait}; the calls on record agree.", wait=wait)
         advice = _("Check the network between these ranks.")
+    elsewhere = (rank for other in others for rank in other.waiters)
+    summary = sentences(summary, say.stuck_elsewhere(elsewhere, stuck.waiters))
     finding = Finding(Kind.COMM_INIT, "possible", summary, suspects=unseen, next_steps=[advice])
     return replace(finding, evidence=_evidence(job, stuck))
 

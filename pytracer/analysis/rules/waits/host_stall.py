@@ -36,15 +36,18 @@ def _awaited_in_calls(job: Job) -> Finding | None:
     chain, roots = graph.awaiting(absent), _causes_first(job, absent)
     first, state, stall = chain[0], job.ranks[roots[0]], say.stall(job.stacks.cause(roots[0]))
     evidence = _evidence(job, roots)
-    if victims := [rank for rank in absent if rank not in roots]:
+    if victims := sorted({*absent} - {*roots}):
         evidence.append(_("{Wait}.", wait=_wait_for_lock(job, victims)))
     call = first.waits[0].call
     names_peer = first.is_message and first.group.group.is_default and not call.tag
     names_peer &= [first.group.rank_at(call.peer)] == roots
+    here, elsewhere = first.split(roots)
+    clause = say.stall(job.stacks.cause(here[0])).clause
+    summary = _summary(first.waiters, say.blocked_in(job, first), here, clause, names_peer)
     finding = Finding(
         Kind.HOST_STALL,
         "proven" if job.stacks.cause(roots[0]).is_certain else "likely",
-        _summary(first.waiters, say.blocked_in(job, first), roots, stall.clause, names_peer),
+        sentences(summary, say.awaited_elsewhere(elsewhere)),
         roots,
         evidence=[*evidence, *say.chain(job, chain)],
         next_steps=[stall.advice],
@@ -179,7 +182,8 @@ def _unawaited(job: Job) -> Finding | None:
 
 def _causes_first(job: Job, ranks: list[int]) -> list[int]:
     """A rank that waits for a lock that another of them holds is that one's victim."""
-    causes = [rank for rank in ranks if job.stacks.lock_holder(rank) not in ranks] or ranks
+    among = set(ranks)
+    causes = [rank for rank in ranks if job.stacks.lock_holder(rank) not in among] or ranks
     return sorted(causes, key=lambda rank: not job.stacks.cause(rank).is_certain)
 
 
@@ -202,5 +206,6 @@ def _summary(
 
 def _evidence(job: Job, ranks: list[int]) -> list[str]:
     distinct = {job.stacks.cause(rank).likeness: rank for rank in reversed(ranks)}
-    described = sorted(distinct.values(), key=ranks.index)[:_MOST_RANKS_DESCRIBED]
+    firsts = set(distinct.values())
+    described = [rank for rank in ranks if rank in firsts][:_MOST_RANKS_DESCRIBED]
     return [line for rank in described for line in say.stall(job.stacks.cause(rank)).evidence]

@@ -10,7 +10,7 @@ from pytracer.analysis.model.paths.divergence import find_divergence
 from pytracer.analysis.rules.blame import accuse
 from pytracer.analysis.rules.rule import rule
 from pytracer.analysis.wording.repeated_calls import CallsAround, hidden_position
-from pytracer.common.message import _, _n, duration
+from pytracer.common.message import _, _n, duration, sentences
 from pytracer.trace.vocabulary import Flag
 
 _MOST_RANKS_DESCRIBED = 2
@@ -38,18 +38,19 @@ def missing_rank(job: Job) -> Findings:
     evidence = [line for s in states[:_MOST_RANKS_DESCRIBED] for line in say.whereabouts(job, s)]
     have_left = all(state.has_left for state in states)
     is_proven = have_left or (first.timed_out and all(s.process.sees.life for s in states))
+    here, elsewhere = first.split(named)
+    summary = _summary(job, first, [job.ranks[rank] for rank in here])
     finding = Finding(
         Kind.MISSING_RANK,
         "possible" if not certain else "proven" if is_proven else "likely",
-        _summary(job, first, states),
+        sentences(summary, say.awaited_elsewhere(elsewhere)),
         *accuse(named, certain),
         evidence=[*evidence, *say.chain(job, chain)],
         next_steps=list(_advice(job, first, states)),
         waits=say.edges(job, chain),
     ).at(first)
     if have_left and not first.is_message:
-        absent = [rank for rank in named if rank in first.absent]
-        pair = [absent[0], first.waiters[0]][:: 1 if len(absent) <= len(first.waiters) else -1]
+        pair = [here[0], first.waiters[0]][:: 1 if len(here) <= len(first.waiters) else -1]
         found = find_divergence(job, pair, [first.group], first.seq)
         guesses = () if found and found.explains else _skip_or_extra(job, first)
         finding = say.with_cause(replace(finding, evidence=[*finding.evidence, *guesses]), found)

@@ -6,7 +6,7 @@ from pytracer.analysis import wording as say
 from pytracer.analysis.finding import Finding, Findings, Kind
 from pytracer.analysis.model import SECOND, BlockedCall, Job
 from pytracer.analysis.rules.rule import rule
-from pytracer.common.message import N_, _, duration
+from pytracer.common.message import N_, _, duration, sentences
 from pytracer.trace.signatures import differences
 from pytracer.trace.vocabulary import Flag
 
@@ -39,10 +39,14 @@ def stuck_collective(job: Job) -> Findings:
         )
     else:
         summary = N_("All {size} ranks entered {call} alike, and none finished it.")
+    others = say.stuck_elsewhere(
+        (rank for b in stuck if b.group is not first.group for rank in b.waiters),
+        (rank for blocked in chain for rank in blocked.waiters),
+    )
     finding = Finding(
         Kind.STUCK_COLLECTIVE,
         "proven" if first.timed_out and everyone else "likely",
-        _(summary, size=first.group.size, call=call, ranks=first.waiters),
+        sentences(_(summary, size=first.group.size, call=call, ranks=first.waiters), others),
         evidence=[*say.chain(job, chain), *_device_progress(first), *_errors(job, first)],
         next_steps=list(_advice(job, first)),
         waits=say.edges(job, chain),
