@@ -1,4 +1,4 @@
-// From a pickled Flight Recorder dump to columns. pytracer/trace/_readers.pyi describes the result.
+// From a pickled Flight Recorder dump to columns. pytracer/_readers.pyi describes the result.
 #include <algorithm>
 #include <array>
 #include <charconv>

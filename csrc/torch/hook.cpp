@@ -1,5 +1,5 @@
 // A boxed kernel for every c10d op at the BackendSelect key: it records and redispatches.
-// Compiled against the job's own torch by pytracer/collector/hook_build.py. Never unloaded.
+// Compiled against the job's own torch by pytracer/collector/hook/build.py. Never unloaded.
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <pthread.h>
 #include <torch/library.h>
