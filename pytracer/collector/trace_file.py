@@ -7,6 +7,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from pytracer.collector.new_groups import with_new_groups_folded
 from pytracer.collector.trim import DEFAULT_MAX_MB, allowed_growth, trim
 from pytracer.common.errors import PytracerError
 from pytracer.trace.calls import Calls
@@ -49,7 +50,7 @@ class TraceFile:
     def append(self, calls: Calls | None, events: Sequence[Event]) -> None:
         """On OSError the calls are dropped and counted, and the events wait for the next try."""
         calls = _NO_CALLS if calls is None else calls
-        self._note(events)
+        self._note(with_new_groups_folded(events))
         try:
             try:
                 self._write(calls)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 
 MAX_RANKS = 1 << 22
+_NUMBER = re.compile(r"[0-9]{1,9}")
 
 
 def fold(numbers: Iterable[int]) -> str:
@@ -30,3 +32,13 @@ def unfold(text: str) -> tuple[int, ...]:
             raise ValueError(f"more than {MAX_RANKS} ranks")
         numbers.extend(span)
     return tuple(numbers)
+
+
+def shifted(text: str, by: int) -> str:
+    return _NUMBER.sub(lambda number: str(int(number[0]) + by), text)
+
+
+def first_and_shape(text: str) -> tuple[int, str]:
+    """Sets have the same shape if a shift turns one into the other."""
+    first = int(found[0]) if (found := _NUMBER.search(text)) else 0
+    return first, shifted(text, -first)

@@ -37,6 +37,7 @@ _WITHOUT_PROSE = (
     "site",
     "rank",
     "group",
+    "new_groups",
     "history",
     "hook",
     "shutdown",

@@ -6,6 +6,7 @@ from msgspec import Meta, Struct, field
 
 Int = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Natural = Annotated[int, Meta(ge=0, lt=2**31)]
+Positive = Annotated[int, Meta(gt=0, lt=2**31)]
 State = Literal["began", "ended", "failed"]
 
 
@@ -87,6 +88,16 @@ class Phase(Fact, frozen=True, kw_only=True):
     ordinal: Int = 0
     ranks: str = ""
     local: bool = False
+
+
+class NewGroups(Fact, frozen=True, kw_only=True):
+    NAME = "new_groups"
+    ordinal: Positive
+    ranks: str
+    count: Positive
+    every: Positive
+    shift: Annotated[int, Meta(gt=-(2**31), lt=2**31)]
+    site: Int = 0
 
 
 class Position(Fact, frozen=True, kw_only=True):

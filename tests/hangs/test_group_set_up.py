@@ -4,6 +4,7 @@ import socket
 
 import pytest
 
+import pytracer
 from support.hangs import hanging, report_saying
 from support.processes import free_port
 
@@ -45,3 +46,12 @@ def test_a_new_group_that_one_rank_gets_wrong(launcher, tmp_path, script, culpri
 
     assert (verdict.kind, verdict.culprits) == ("comm_init", (culprit,))
     assert any(script.partition("/")[2] in line for line in verdict.evidence)
+
+
+def test_a_skip_among_calls_that_are_stored_folded(launcher, tmp_path):
+    with hanging(launcher, "meetings/many_groups.py", tmp_path, 1):
+        verdict = report_saying(tmp_path, "different groups in their call #50").verdict
+
+    assert (verdict.kind, verdict.culprits) == ("comm_init", (1,))
+    assert all("many_groups.py:10" in row[-1] for row in verdict.table)
+    assert pytracer.load(tmp_path).ranks[2].named("new_groups")

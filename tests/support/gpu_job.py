@@ -5,12 +5,14 @@ from functools import cache
 
 import numpy as np
 
+from pytracer.collector.new_groups import with_new_groups_folded
 from pytracer.common.ranges import fold
 from pytracer.trace.process import Event
 from pytracer.trace.vocabulary import Flag, Layer
 from support.synthetic import EPOCH, MILLISECOND
 
 SECOND = 1000 * MILLISECOND
+_KINDS_OF_START_UP, _EVENTS_PER_BATCH = 16, 2000
 _STACK = [["/job/train.py", 10 * level, f"level{level}"] for level in range(1, 31)]
 
 
@@ -48,24 +50,53 @@ def start_up_events(rank, size, groups, per_host):
             ("comm_init", {"state": "ended", "call": -id_}),
         ]
     own = [Event(name, EPOCH, json.dumps(data)) for name, data in events]
-    return [*own, *_phases(size, per_host if len(groups) > 1 else 0), *_source()]
+    return [*own, *_phases(size, per_host, rank % _KINDS_OF_START_UP), *_source()]
+
+
+def megatron_groups(size, tensor=8, pipeline=8):
+    """The new_group calls of a 3D-parallel job, as (line, members): over three for each rank."""
+    stage = size // pipeline
+    tensors = [range(first, first + tensor) for first in range(0, size, tensor)]
+    pipelines = [range(first, size, stage) for first in range(stage)]
+    replicas = [
+        range(begin + first, begin + stage, tensor)
+        for begin in range(0, size, stage)
+        for first in range(tensor)
+    ]
+    alone = [range(rank, rank + 1) for rank in range(size)]
+    loops = [
+        ((own, own) for own in replicas),  # one for the devices, and one for gloo
+        ((own, own) for own in replicas),  # with context parallelism
+        ((own,) for own in alone),
+        ((own,) for own in tensors),
+        ((own, (own[0], own[-1]), own[:1]) for own in pipelines),  # and its embeddings
+        ((own,) for own in tensors),
+        ((own,) for own in alone),  # expert parallelism
+        ((own,) for own in tensors),
+        ((own,) for own in tensors),
+        ((own, own) for own in replicas),
+    ]
+    return [
+        (10 * number + line, members)
+        for number, loop in enumerate(loops, 1)
+        for turn in loop
+        for line, members in enumerate(turn)
+    ]
 
 
 @cache
-def _phases(size, per_host):
-    """Every rank calls new_group for every group of the job."""
-    made = [range(first, size, per_host) for first in range(per_host)]
-    if per_host:
-        made += [range(first, min(first + per_host, size)) for first in range(0, size, per_host)]
-    calls = [{"name": "init_process_group", "endpoint": "node0000:29500"}] + [
-        {"name": "new_group", "ordinal": number, "ranks": fold(members), "local": False}
-        for number, members in enumerate(made, 1)
-    ]
-    return [
-        Event("phase", EPOCH, json.dumps(data))
-        for call in calls
-        for data in ({**call, "state": "began"}, {"name": call["name"], "state": "ended"})
-    ]
+def _phases(size, per_host, rank):
+    """As the collector saves them. Folding is slow, so ranks share a few kinds of start-up."""
+    events = [{"name": "init_process_group", "state": state} for state in ("began", "ended")]
+    for ordinal, (line, members) in enumerate(megatron_groups(size, per_host), 1):
+        call = {"ordinal": ordinal, "ranks": fold(members), "local": False, "site": line}
+        events.append({"name": "new_group", "state": "began", **call})
+        events += [None] * (rank in members)
+        events.append({"name": "new_group", "state": "ended", "site": 0})
+    events = [Event("phase" if data else "alive", EPOCH, json.dumps(data or {})) for data in events]
+    starts = range(0, len(events), _EVENTS_PER_BATCH)
+    batches = (with_new_groups_folded(events[at : at + _EVENTS_PER_BATCH]) for at in starts)
+    return [event for batch in batches for event in batch if event.name != "alive"]
 
 
 @cache

@@ -6,12 +6,12 @@ torch names a group by counting the calls, so every rank must make every one, me
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import takewhile
 from typing import NamedTuple
 
 from pytracer.analysis import wording as say
 from pytracer.analysis.finding import Finding, Findings, Kind, WaitEdge
 from pytracer.analysis.model import Job, RankState
+from pytracer.analysis.model.processes.groups_made import GroupsMade, first_difference
 from pytracer.analysis.model.processes.rendezvous import LONG_WAIT_NS
 from pytracer.analysis.rules.blame import accuse, blame_minority
 from pytracer.analysis.rules.rule import rule
@@ -36,30 +36,26 @@ def new_group(job: Job) -> Findings:
     if not (stuck := [*_inside_new_group(job), *_alone_in_new_group(job)]):
         yield from _from_stacks(job)
         return
-    made = {rank: _creations(state) for rank, state in job.ranks.items() if _is_whole(state)}
-    lasting = [found for found in stuck if _has_lasted(job, found)]
-    counted = {rank: _counted(calls) for rank, calls in made.items()}
+    if not (lasting := [found for found in stuck if _has_lasted(job, found)]):
+        return
+    made = {
+        rank: GroupsMade(state.process) for rank, state in job.ranks.items() if _is_whole(state)
+    }
+    differs_at = first_difference(made.values(), max(found.call.ordinal for found in lasting))
     for first in sorted(lasting, key=lambda found: found.call.ordinal):
-        if finding := _reordered(job, counted, first) or _skipped(job, made, first):
+        if differs_at and _follows_from(made, first, differs_at):
+            yield _reordered(job, made, first, differs_at)
+            return
+        if finding := _skipped(job, made, first):
             yield finding
             return
-    if lasting and job.ranks[lasting[0].waiters[0]].in_setup:
+    if job.ranks[lasting[0].waiters[0]].in_setup:
         yield _unexplained(job, *lasting)
 
 
 def _is_whole(state: RankState) -> bool:
     began = any(phase.name == "init_process_group" for phase in state.process.forwards(Phase))
     return began and state.process.sees.life and not state.process.cut_off
-
-
-def _creations(state: RankState) -> list[Phase]:
-    """Since the latest init_process_group, which starts the count again."""
-    since = takewhile(lambda p: p.name != "init_process_group", state.process.backwards(Phase))
-    return [phase for phase in since if (phase.name, phase.state) == ("new_group", "began")][::-1]
-
-
-def _counted(made: list[Phase]) -> list[Phase]:
-    return [call for call in made if not call.local]
 
 
 def _inside_new_group(job: Job) -> Iterator[_Stuck]:
@@ -77,10 +73,10 @@ def _alone_in_new_group(job: Job) -> Iterator[_Stuck]:
     for blocked in job.wait_graph.stalled:
         name, members = blocked.group.group.name, blocked.group.members
         has_strangers = any(rank in job.ranks and rank not in members for rank in blocked.unknown)
-        if blocked.is_long and name.isdecimal() and has_strangers:
-            for call in _counted(_creations(job.ranks[blocked.waiters[0]])):
-                if call.ordinal == int(name):
-                    yield _Stuck(call, blocked.waiters, max(w.waited_ns for w in blocked.waits))
+        if not (blocked.is_long and name.isdecimal() and has_strangers):
+            continue
+        if call := GroupsMade(job.ranks[blocked.waiters[0]].process).at(int(name)):
+            yield _Stuck(call, blocked.waiters, max(w.waited_ns for w in blocked.waits))
 
 
 def _has_lasted(job: Job, stuck: _Stuck) -> bool:
@@ -92,46 +88,43 @@ def _has_lasted(job: Job, stuck: _Stuck) -> bool:
     return failed or seen or others_wait or stuck.waited_ns > LONG_WAIT_NS
 
 
-def _reordered(job: Job, histories: dict[int, list[Phase]], stuck: _Stuck) -> Finding | None:
-    at = stuck.call.ordinal - 1
-    members = [histories[rank] for rank in unfold(stuck.call.ranks) if rank in histories]
+def _follows_from(made: dict[int, GroupsMade], stuck: _Stuck, differs_at: int) -> bool:
+    if stuck.call.local or stuck.call.ordinal < differs_at:
+        return False
     # A member that is a call behind may have skipped an earlier one.
-    if stuck.call.local or all(
-        len(own) > at and own[at].ranks == stuck.call.ranks for own in members
-    ):
-        return None
-    for index in range(at + 1):
-        sides: dict[str, list[int]] = defaultdict(list)
-        for rank, calls in histories.items():
-            if len(calls) > index:
-                sides[calls[index].ranks].append(rank)
-        if len(sides) < 2:
-            continue
-        blame = blame_minority(list(sides.values()), job.trace.world_size, not job.unseen_ranks)
-        rows = [
-            (name_ranks(ranks, 4), _("new_group of {ranks:4}", ranks=unfold(listed)), site)
-            for listed, ranks in list(sides.items())[:_MOST_ROWS]
-            for site in [say.site(job.ranks[ranks[0]].process, histories[ranks[0]][index].site)]
-        ]
-        summary = N_("The ranks made different groups in their call #{number}.")
-        if blame.culprits:
-            summary = N_(
-                "{Ranks} skipped or reordered a new_group: the ranks made different groups in "
-                "their call #{number}."
-            )
-        summary = _(summary, ranks=blame.culprits, number=index + 1)
-        finding = Finding(Kind.COMM_INIT, "proven", summary, *blame, table=rows)
-        return replace(finding, evidence=_evidence(job, stuck), next_steps=[_(_ADVICE)])
-    return None
+    calls = (made[rank].at(stuck.call.ordinal) for rank in unfold(stuck.call.ranks) if rank in made)
+    return not all(call and call.ranks == stuck.call.ranks for call in calls)
 
 
-def _skipped(job: Job, made: dict[int, list[Phase]], stuck: _Stuck) -> Finding | None:
+def _reordered(job: Job, made: dict[int, GroupsMade], stuck: _Stuck, ordinal: int) -> Finding:
+    calls = {rank: call for rank, own in made.items() if (call := own.at(ordinal))}
+    sides: dict[str, list[int]] = defaultdict(list)
+    for rank, call in calls.items():
+        sides[call.ranks].append(rank)
+    blame = blame_minority(list(sides.values()), job.trace.world_size, not job.unseen_ranks)
+    rows = [
+        (name_ranks(ranks, 4), _("new_group of {ranks:4}", ranks=unfold(listed)), site)
+        for listed, ranks in list(sides.items())[:_MOST_ROWS]
+        for site in [say.site(job.ranks[ranks[0]].process, calls[ranks[0]].site)]
+    ]
+    summary = N_("The ranks made different groups in their call #{number}.")
+    if blame.culprits:
+        summary = N_(
+            "{Ranks} skipped or reordered a new_group: the ranks made different groups in "
+            "their call #{number}."
+        )
+    summary = _(summary, ranks=blame.culprits, number=ordinal)
+    finding = Finding(Kind.COMM_INIT, "proven", summary, *blame, table=rows)
+    return replace(finding, evidence=_evidence(job, stuck), next_steps=[_(_ADVICE)])
+
+
+def _skipped(job: Job, made: dict[int, GroupsMade], stuck: _Stuck) -> Finding | None:
     graph, members = job.wait_graph, unfold(stuck.call.ranks)
 
     def has_made_it(rank: int) -> bool:
         if stuck.call.local:
-            return any(call.ranks == stuck.call.ranks for call in made[rank])
-        return len(_counted(made[rank])) >= stuck.call.ordinal
+            return any(call.ranks == stuck.call.ranks for call in made[rank].calls)
+        return made[rank].count >= stuck.call.ordinal
 
     waiters = set(stuck.waiters)
 
