@@ -52,3 +52,16 @@ def test_every_node_learns_the_whole_and_none_reads_more_than_five(size):
         assert whole.stalled_for == min(summary.stalled_for for summary in own)
     assert max(line.requests["get"] for line in lines) <= 5 * rounds
     assert max(line.requests["put"] for line in lines) == rounds + 1
+
+
+def test_nodes_find_each_other_at_once_after_a_store_was_slow_to_answer(monkeypatch):
+    objects, now = {}, time.monotonic()
+    leader, other = Meeting(Line(objects)), Meeting(Line(objects))
+    first, second = (Summary(True, run="7", ranks={"w": [n]}) for n in range(2))
+    monkeypatch.setattr("pytracer.collector.upload.meeting.time.monotonic", lambda: now + 30)
+
+    for meeting, summary in [(other, second), (leader, first)] * 2:
+        meeting.take_turn(summary)
+
+    assert sorted(meeting.view[0] for meeting in (leader, other)) == [False, True]
+    assert all(meeting.view[1] for meeting in (leader, other))

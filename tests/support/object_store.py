@@ -21,8 +21,9 @@ _MAKE_BUCKET = """
 from pyarrow import fs
 store = fs.S3FileSystem(endpoint_override="http://127.0.0.1:8333", allow_bucket_creation=True)
 store.create_dir("jobs")
-with store.open_output_stream("jobs/first") as file:
-    file.write(bytes(100_000))
+for name in ("first", "warm/up"):  # a new server takes up to 20 s over one of its first writes
+    with store.open_output_stream(f"jobs/{name}") as file:
+        file.write(bytes(100_000))
 """
 _COUNT = """
 import urllib.request

@@ -32,7 +32,7 @@ class Meeting:
         self._own: Summary | None = None
         self._key = ""
         self.view: View = False, []
-        self._began = self._viewed_at = time.monotonic()
+        self._joined_at = self._viewed_at = time.monotonic()
         self._members: list[str] = []
         self._listed_at = self._eager_until = 0.0
         self._known: dict[str, Summary] = {}
@@ -84,9 +84,9 @@ class Meeting:
             self._line.delete(self._key)
 
     def take_turn(self, own: Summary) -> None:
-        now = time.monotonic()
         self._join(own)
-        if now - self._listed_at > _LIST_EVERY_SECONDS or now - self._began < _ARRIVAL_SECONDS:
+        now = time.monotonic()
+        if now - self._listed_at > _LIST_EVERY_SECONDS or now - self._joined_at < _ARRIVAL_SECONDS:
             self._members, self._listed_at = self._living(), now
         place = self._members.index(self._key)
         below = self._members[place * _BRANCHES + 1 : (place + 1) * _BRANCHES + 1]
@@ -105,7 +105,7 @@ class Meeting:
             run = f"{zlib.crc32(own.run.encode(errors='replace')):x}" if own.run else _NO_RUN
             key = f"{SUMMARIES}/{node_name(own)}-{run}"
             self._line.put(key, own.encode())
-            self._key = key
+            self._key, self._joined_at = key, time.monotonic()
 
     def _living(self) -> list[str]:
         """The nodes of this job, the leading one first."""
