@@ -141,7 +141,8 @@ def _settled(entries: Column, blocks: Column, backend: str) -> Column:
         done[:] = np.where(merged[last], done[last], done)
         op[np.flatnonzero(repeats) - 1] = Op.COALESCED
         entries = entries[~merged]
-    if backend != "gloo":  # a stream runs in order
-        seq, done = entries["seq"], entries["done"]
-        done |= (seq > 0) & (seq <= seq[done].max(initial=0))
+    # A stream runs in order. On gloo only a barrier waits for the calls before it.
+    seq, done = entries["seq"], entries["done"]
+    in_order = done & (entries["op"] == Op.BARRIER) if backend == "gloo" else done
+    done |= (seq > 0) & (seq <= seq[in_order].max(initial=0))
     return entries

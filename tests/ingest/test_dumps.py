@@ -107,6 +107,20 @@ def test_a_rank_that_stopped_short_is_missing(tmp_path):
     assert gist(analyze(write(tmp_path, dumps))) == ("missing_rank", (3,), (), 2)
 
 
+@pytest.mark.parametrize(
+    ("last", "kind"), [("barrier", "missing_rank"), ("all_reduce", "stuck_collective")]
+)
+def test_on_gloo_only_a_barrier_shows_that_earlier_calls_have_ended(tmp_path, last, kind):
+    def calls(*ended):
+        titles = "all_reduce", last, "all_reduce"
+        pairs = enumerate(zip(titles, ended, strict=False), 1)
+        return dump([entry(n, done=end, profiling_name=f"gloo:{op}") for n, (op, end) in pairs])
+
+    dumps = [calls(False, True) if rank == 2 else calls(True, True, False) for rank in range(4)]
+
+    assert analyze(write(tmp_path, dumps)).verdict.kind == kind
+
+
 def test_a_rank_without_a_dump_is_only_a_suspect(tmp_path):
     dumps = [dump([entry(1), entry(2, done=False)])] * 3
 
