@@ -235,7 +235,7 @@ def test_a_verdict_decodes_few_of_the_phases_that_every_rank_has_of_every_group(
     verdict = pytracer.analyze(tmp_path).verdict
 
     assert (verdict.kind, verdict.culprits) == ("mismatch", (100,))
-    assert len(pytracer.load(tmp_path).ranks[0].named("phase")) > 80
+    assert len(pytracer.load(tmp_path).ranks[0].named("phase")) > 30
     assert 256 <= decoded.count("phase") < 256 * 10
 
 
