@@ -17,7 +17,7 @@ from pytracer.common.errors import PytracerError
 from pytracer.common.message import N_, _
 from pytracer.trace.event import undated
 from pytracer.trace.event_log import StoredEvents
-from pytracer.trace.events import Alive, Fact, Function, Logged, Past, StoredHistory
+from pytracer.trace.events import Alive, Fact, Function, Logged, Past, Phase, StoredHistory
 from pytracer.trace.process import DAMAGE, Header, Origin, Process, Storage
 from pytracer.trace.schema import FORMAT_VERSION, LAYOUT
 from pytracer.trace.snapshot import Snapshot
@@ -103,7 +103,7 @@ def _check(process: Process, events: StoredEvents, checked: dict[str, tuple[str,
     """`checked` has the texts that passed last, which are often those of the next rank too."""
     for name, (texts, _numbers, _latest_ns) in list(events.items()):
         if (kind := _CHECKED_BY_NAME.get(name)) and texts is not checked.get(name):
-            if len(texts) > _MOST_KEPT:
+            if kind is Phase or len(texts) > _MOST_KEPT:  # few phases are ever wanted
                 for text in texts:
                     undated(name, text, kind)
             else:
