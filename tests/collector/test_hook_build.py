@@ -20,7 +20,7 @@ def test_without_a_compiler_the_python_hook_traces_the_job(tmp_path):
 
     result = run([*PYTRACER, "run", "--", *job], env, cwd=tmp_path)
 
-    assert result.returncode == 0
+    assert result.returncode == 0, result.stderr
     assert result.stderr.count("pytracer:") == 1 and "no C++ compiler" in result.stderr
     assert pytracer.load(tmp_path / "traces").collectives.num_rows == 3
     assert "Python hook" in str(pytracer.analyze(tmp_path / "traces"))
