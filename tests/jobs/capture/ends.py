@@ -4,12 +4,14 @@ import ctypes
 import os
 import signal
 import sys
+import time
 
 import torch.distributed as dist
 
 from rank_setup import init
 
 init()
+time.sleep(0.2)  # torch aborts, untraced too, if it exits while gloo still frees the last tensor
 way = sys.argv[1]
 if way == "status":
     sys.exit(3)
