@@ -48,7 +48,7 @@ class BlockedCall:
 
     def split(self, ranks: list[int]) -> tuple[list[int], list[int]]:
         """Those that are absent here, and the rest. All count as absent if none is."""
-        absent = set(self.absent) if not set(self.absent).isdisjoint(ranks) else set(ranks)
+        absent = set(self.absent).intersection(ranks) or set(ranks)
         return [r for r in ranks if r in absent], [r for r in ranks if r not in absent]
 
     @property

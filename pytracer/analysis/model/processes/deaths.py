@@ -1,8 +1,8 @@
 """The first death, from whichever source knows it best."""
 
 import signal
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from pytracer.analysis.finding import Confidence
 from pytracer.analysis.model.calls.alignment import Alignment
@@ -29,7 +29,11 @@ class Death:
     messages: Sequence[LogMessage] = ()  # what logs say of it
     held: Sequence[BlockedCall] = ()  # the calls that it was in, or was missed in
     before_init: bool = False
-    texts_differ: bool = False  # `ranks` raised one class of exception, with different messages
+    texts: Sequence[str] = ()  # of the errors that `ranks` raised
+
+    @property
+    def texts_differ(self) -> bool:
+        return len({text.partition("\n")[0] for text in self.texts}) > 1
 
 
 def first_death(job: Alignment, tree: ProcessTree, logs: LogMessages) -> Death | None:
@@ -51,12 +55,10 @@ def _of_a_rank(job: Alignment, logs: LogMessages) -> Death | None:
     in_hang = all(_was_killed_in_a_hang(job, s.rank, e) for s, e in deaths)
     confidence = _confidence(ending) if is_first and not in_hang else "possible"
     messages = [message for message in logs("exception", "exit") if message.rank == state.rank]
-    death = Death(state.process, ending, [*alike], confidence, is_first, rivals, messages, held)
-    return replace(death, texts_differ=_differ(e.text for e in alike.values()))
-
-
-def _differ(errors: Iterable[str]) -> bool:
-    return len({text.partition("\n")[0] for text in errors}) > 1
+    texts = [e.text for e in alike.values()]
+    return Death(
+        state.process, ending, [*alike], confidence, is_first, rivals, messages, held, texts=texts
+    )
 
 
 def _manner(ending: Ending) -> tuple[object, ...]:
@@ -95,8 +97,18 @@ def _before_init(job: Alignment, tree: ProcessTree) -> Death | None:
             return None
     alike = {r: other for r, other in early.items() if _manner(other) == _manner(ending)}
     rivals = [r for r in early if r not in alike and not job.can_order(watched[r], watched[rank])]
-    death = Death(watched[rank], ending, [*alike], _confidence(ending), not rivals, rivals)
-    return replace(death, before_init=True, texts_differ=_differ(e.text for e in alike.values()))
+    confidence = _confidence(ending)
+    texts = [e.text for e in alike.values()]
+    return Death(
+        watched[rank],
+        ending,
+        [*alike],
+        confidence,
+        not rivals,
+        rivals,
+        before_init=True,
+        texts=texts,
+    )
 
 
 def _logged(job: Alignment, logs: LogMessages) -> Death | None:
@@ -114,5 +126,14 @@ def _logged(job: Alignment, logs: LogMessages) -> Death | None:
         ending = Ending("exception", 0, text=first.text, stack=first.stack)
     else:
         ending = Ending("exit", 0, first.exit.code or 1)
-    death = Death(first.process, ending, ranks, confidence, confidence != "possible", (), messages)
-    return replace(death, texts_differ=_differ(m.text for m in messages if m.what == "exception"))
+    texts = [message.text for message in messages if message.what == "exception"]
+    return Death(
+        first.process,
+        ending,
+        ranks,
+        confidence,
+        confidence != "possible",
+        (),
+        messages,
+        texts=texts,
+    )
