@@ -56,7 +56,8 @@ def mapped_files(pid: int) -> list[str]:
 def _versions(files: list[str]) -> dict[str, str]:
     versions: dict[str, str] = {}
     for path in reversed(files):
-        if found := _PACKAGE_DIRECTORY.match(path):
+        # pytracer may be installed in another environment than the job, beside another torch.
+        if "/pytracer/_native/" not in path and (found := _PACKAGE_DIRECTORY.match(path)):
             versions.update(_installed_in(found[0]))
         if found := _PYTHON.search(path):
             versions["python"] = found[1]

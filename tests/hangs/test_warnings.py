@@ -84,3 +84,21 @@ def test_the_baseline_shows_what_changed_and_nothing_that_always_does(tmp_path):
         "--workers  1  ->  16",
         "NCCL_IB_DISABLE  1  ->  (not set)",
     ]
+
+
+@pytest.mark.parametrize(
+    ("versions", "summary"),
+    [
+        ({"python": "3.11", "libcuda": "1"}, "No version"),  # it hangs before its first import
+        ({"python": "3.11", "torch": "2.6"}, "changed: numpy"),
+    ],
+)
+def test_a_package_is_missed_only_once_packages_are_loaded(tmp_path, versions, summary):
+    good = {"python": "3.11", "torch": "2.6", "numpy": "2"}
+    write(tmp_path / "good", described(lambda _: {"versions": good}))
+    write(tmp_path / "bad", described(lambda _: {"versions": versions}))
+
+    result = run([*PYTRACER, "analyze", "bad", "--baseline", "good", "--json"], cwd=tmp_path)
+
+    (finding,) = json.loads(result.stdout)["findings"]
+    assert summary in finding["summary"]

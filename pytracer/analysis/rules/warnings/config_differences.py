@@ -102,10 +102,12 @@ def _since_baseline(tree: ProcessTree, good: ProcessTree) -> Finding:
     changes: dict[str, tuple[str, str]] = {}
     for old, new in pairs:
         before, after = _profile(old), _profile(new)
+        has_imported = _shows_packages(old) and _shows_packages(new)
+        versions = {name for task in (*old, *new) for name in task.description.versions}
         for name in dict.fromkeys([*after, *before]):
-            unloaded = (name.startswith("lib") or name.endswith(".py")) and not (
-                name in before and name in after
-            )
+            loads_late = name.startswith("lib") or name.endswith(".py")
+            loads_late |= name in versions and not has_imported
+            unloaded = loads_late and not (name in before and name in after)
             if before.get(name) != after.get(name) and not unloaded:
                 changes.setdefault(name, (before.get(name, unset), after.get(name, unset)))
     if not changes:
@@ -122,6 +124,12 @@ def _since_baseline(tree: ProcessTree, good: ProcessTree) -> Finding:
         table=[(name, *_contrast(*pair)) for name, pair in changes.items()][: 3 * _MOST_ROWS],
         may_be_cause=True,
     )
+
+
+def _shows_packages(tasks: list[Task]) -> bool:
+    """Their versions are known only once a process has loaded a library from one of them."""
+    names = (name for task in tasks for name in task.description.versions)
+    return any(name != "python" and not name.startswith("lib") for name in names)
 
 
 def _roles(tree: ProcessTree) -> tuple[list[Task], list[Task]]:
