@@ -7,7 +7,7 @@ import pytest
 
 import pytracer
 from support.accelerator_jobs import check_scenario
-from support.accelerator_scenarios import SCENARIOS
+from support.accelerator_scenarios import SCENARIOS, Scenario
 from support.environments import CHECKOUT
 from support.hangs import flat
 from support.logs import analyze_text
@@ -81,3 +81,9 @@ def test_gpu_check_passes_on_the_simulator(tmp_path, checks):
     with tarfile.open(tmp_path / "jobs.tar.gz") as kept:
         assert "jobs/direct_calls/1/job.log" in kept.getnames()
         assert any(name.endswith(".arrow") for name in kept.getnames())
+
+
+def test_a_rank_that_is_seconds_late_for_the_first_call_is_never_accused(simulator, tmp_path):
+    report = check_scenario(simulator, Scenario("late_start"), tmp_path)
+
+    assert report.verdict.kind == "healthy"

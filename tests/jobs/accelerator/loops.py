@@ -42,6 +42,11 @@ def healthy():
     train()
 
 
+def late_start():
+    time.sleep(4 if RANK == 2 else 0)
+    train()
+
+
 def skip():
     train(culprit=1, skips=True)
 

@@ -1,9 +1,10 @@
 """An NCCL or HCCL communicator whose set-up hangs or fails, and who never entered it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from itertools import product
 
 from pytracer.analysis import wording as say
 from pytracer.analysis.finding import Confidence, Finding, Findings, GroupRef, Kind, WaitEdge
@@ -80,6 +81,13 @@ class _JointSetUp:
         return has_ended and self._job.lost_from_sight.issuperset(self.waiters)
 
     @property
+    def may_yet_fill(self) -> bool:
+        """Ranks import and load at their own pace, so they come seconds apart."""
+        is_watched = all(self._job.ranks[rank].process.sees.life for rank in self.waiters)
+        is_open = is_watched and bool(self.empty_places) and not self.failures
+        return is_open and self._job.may_yet_pass(self.waited_ns)
+
+    @property
     def name(self) -> str:
         own: str = _("an {library} communicator", library=self.library)
         if size := self.group.size:
@@ -111,16 +119,23 @@ def comm_init(job: Job) -> Findings:
     joints.sort(key=lambda joint: (-len(joint.waiters), joint.first.began.time_ns))
     lasting = {rank for joint in joints for rank in joint.waiters}
     del joints[_MOST_SET_UPS:]
-    explanations = (
-        (_other_sizes(job, joint, current) for joint in joints),
-        (_own_failure(job, joint) for joint in joints),
-        (_never_entered(job, joint, held) for joint in joints),
-        (_went_elsewhere(job, joint, held) for joint in joints),
-        (_unnamed_absentees(job, joint, held) for joint in joints),
-        (_all_entered(job, joint, lasting) for joint in joints),
+    explanations: tuple[Callable[[_JointSetUp], Finding | None], ...] = (
+        lambda joint: _other_sizes(job, joint, current),
+        lambda joint: _own_failure(job, joint),
+        lambda joint: _never_entered(job, joint, held),
+        lambda joint: _went_elsewhere(job, joint, held),
+        lambda joint: _unnamed_absentees(job, joint, held),
+        lambda joint: _all_entered(job, joint, lasting),
     )
-    if found := next((f for findings in explanations for f in findings if f), None):
-        yield found
+    for explain, joint in product(explanations, joints):
+        if found := explain(joint):
+            if found.confidence != "proven" and joint.may_yet_fill:
+                taken = _(
+                    "{Call} has taken {time}.", call=joint.name, time=duration(joint.waited_ns)
+                )
+                found = say.too_early(job, found, taken)
+            yield found
+            return
 
 
 def _other_sizes(job: Job, joint: _JointSetUp, joints: list[_JointSetUp]) -> Finding | None:

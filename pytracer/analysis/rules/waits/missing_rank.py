@@ -6,6 +6,7 @@ from dataclasses import replace
 from pytracer.analysis import wording as say
 from pytracer.analysis.finding import Finding, Findings, Kind
 from pytracer.analysis.model import BlockedCall, Job, RankState
+from pytracer.analysis.model.calls.communicators import unfinished_set_ups
 from pytracer.analysis.model.paths.divergence import find_divergence
 from pytracer.analysis.rules.blame import accuse
 from pytracer.analysis.rules.rule import rule
@@ -55,7 +56,8 @@ def missing_rank(job: Job) -> Findings:
         guesses = () if found and found.explains else _skip_or_extra(job, first)
         finding = say.with_cause(replace(finding, evidence=[*finding.evidence, *guesses]), found)
     stood_ns = max(wait.waited_ns for wait in first.waits)
-    if all(map(_may_await_kernel, states)) and job.may_yet_pass(stood_ns):
+    may_be_slow = all(map(_may_await_kernel, states)) or (not is_proven and _connects(job, first))
+    if may_be_slow and job.may_yet_pass(stood_ns):
         fields = {"time": duration(stood_ns), "call": say.blocked_in(job, first)}
         late = _n(
             "{Ranks} is {time} late for {call}.",
@@ -77,6 +79,12 @@ def _may_wait_for_unseen(job: Job, state: RankState) -> bool:
         return group.rank_at(call.peer) in (None, *job.lost_from_sight)
     is_awaited_there = any(b.group is group for b in job.wait_graph.roots[state.rank])
     return not is_awaited_there and not job.lost_from_sight.isdisjoint(group.ranks)
+
+
+def _connects(job: Job, blocked: BlockedCall) -> bool:
+    """It is the group's first call, which healthy ranks reach seconds apart."""
+    states = (job.ranks[rank] for rank in blocked.waiters)
+    return any(state.process.sees.life and unfinished_set_ups(state) for state in states)
 
 
 def _may_await_kernel(state: RankState) -> bool:
