@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -117,4 +118,7 @@ def test_torch_npu_gets_the_verdicts_of_the_gpu(tmp_path, native_hook, scenario,
     settings = {"LD_LIBRARY_PATH": stand_in_cann(), "PYTRACER_STALL_AFTER": 3, "ACTIVATE": order}
     npu = Platform("npu", str(torch_npu() / "python"), settings)
 
-    print(check_scenario(npu, scenario, tmp_path, "import"))
+    # The stand-in's teardown holds no rank, so one that gets there may have exited by the verdict.
+    words = tuple(word for word in scenario.words if word != "destroy_process_group")
+
+    print(check_scenario(npu, replace(scenario, words=words), tmp_path, "import"))

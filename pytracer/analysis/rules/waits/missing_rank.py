@@ -36,6 +36,9 @@ def missing_rank(job: Job) -> Findings:
     named = certain or roots
     chain, states = graph.awaiting(named), [job.ranks[rank] for rank in named]
     first = chain[0]
+    blamed = named
+    if _may_turn_out_extra(job, first):
+        certain, blamed = [], [*{*named, *first.waiters}]
     evidence = [line for s in states[:_MOST_RANKS_DESCRIBED] for line in say.whereabouts(job, s)]
     have_left = all(state.has_left for state in states)
     is_proven = have_left or (first.timed_out and all(s.process.sees.life for s in states))
@@ -45,7 +48,7 @@ def missing_rank(job: Job) -> Findings:
         Kind.MISSING_RANK,
         "possible" if not certain else "proven" if is_proven else "likely",
         sentences(summary, say.awaited_elsewhere(elsewhere)),
-        *accuse(named, certain),
+        *accuse(blamed, certain),
         evidence=[*evidence, *say.chain(job, chain)],
         next_steps=list(_advice(job, first, states)),
         waits=say.edges(job, chain),
@@ -79,6 +82,20 @@ def _may_wait_for_unseen(job: Job, state: RankState) -> bool:
         return group.rank_at(call.peer) in (None, *job.lost_from_sight)
     is_awaited_there = any(b.group is group for b in job.wait_graph.roots[state.rank])
     return not is_awaited_there and not job.lost_from_sight.isdisjoint(group.ranks)
+
+
+def _may_turn_out_extra(job: Job, blocked: BlockedCall) -> bool:
+    """A few made a call that others left without, and nothing shows yet that the few need it."""
+    if blocked.is_message or len(blocked.waiters) >= len(blocked.absent):
+        return False
+
+    def may_go_on(state: RankState) -> bool:
+        is_running = state.process.sees.life and not (state.failure or state.process.ending)
+        return state.is_destroying or (is_running and not blocked.is_long)
+
+    absent = (job.ranks[rank] for rank in blocked.absent if rank in job.ranks)
+    waiters = (job.ranks[rank] for rank in blocked.waiters)
+    return any(state.has_left for state in absent) and all(map(may_go_on, waiters))
 
 
 def _connects(job: Job, blocked: BlockedCall) -> bool:
