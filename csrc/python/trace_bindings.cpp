@@ -15,6 +15,8 @@ namespace py = pybind11;
 namespace pytracer {
 namespace {
 
+constexpr uint64_t kReadAtOnceBytes = 1 << 20;  // an outline goes back to the start and the end
+
 struct FileOutline {
     std::string header;
     bool hasLayout;
@@ -24,6 +26,7 @@ struct FileOutline {
 
 FileOutline outlineOf(const Source& source, const std::string& layout, bool sketches) {
     FileWindow file = source.open(UINT64_MAX);
+    if (file.size() <= kReadAtOnceBytes) file.read(0, file.size());
     ArrowStream stream(file, true);
     FileOutline found{stream.header(), stream.layout() == layout, {}, 0, file.size(), 0};
     if (!found.hasLayout) return found;

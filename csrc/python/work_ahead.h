@@ -3,6 +3,7 @@
 #pragma once
 
 #include <sched.h>
+#include <sys/resource.h>
 
 #include <condition_variable>
 #include <deque>
@@ -13,6 +14,18 @@
 #include <vector>
 
 namespace pytracer {
+
+inline size_t spareCpus() {
+    cpu_set_t allowed;
+    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) - 1 : SIZE_MAX;
+}
+
+// How often this thread has slept, as it does for a file that is not in memory.
+inline long sleepCount() {
+    rusage usage{};
+    getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_nvcsw;
+}
 
 // Linux wakes a thread on the CPU of its waker, and may leave it there beside an idle one.
 inline void keepOff(int cpu) {
@@ -28,16 +41,7 @@ class WorkAhead {
     // `bytes` says how much memory each result takes.
     WorkAhead(std::vector<uint64_t> bytes, std::function<Result(size_t)> task)
         : d_bytes(std::move(bytes)), d_task(std::move(task)) {
-        try {
-            while (d_threads.size() < std::min(kThreads, d_bytes.size() / kTasksPerThread)) {
-                d_threads.emplace_back([this, readersCpu = sched_getcpu()] {
-                    keepOff(readersCpu);
-                    work();
-                });
-            }
-        } catch (const std::system_error&) {
-            // At a limit on threads the reader does the work.
-        }
+        hire(std::min(spareCpus(), kMostBusyThreads));
     }
 
     ~WorkAhead() {
@@ -53,6 +57,7 @@ class WorkAhead {
     // Throws what the task threw.
     Result next() {
         std::unique_lock lock(d_mutex);
+        if (d_sleepyStreak >= kTasksPerThread) hire(kMostThreads);
         while (!isReady() && canStart()) doOne(lock);
         std::future<Result> result = std::move(d_ahead.front());
         d_ahead.pop_front();
@@ -64,9 +69,21 @@ class WorkAhead {
     }
 
   private:
-    // More than most machines have cores to spare, since a cold read keeps its thread waiting.
-    static constexpr size_t kThreads = 4;
+    // Threads beyond the spare CPUs help only while reads keep them waiting. Otherwise they take
+    // turns, and the reader stands still whenever the one with its result is off the CPU.
+    static constexpr size_t kMostBusyThreads = 4, kMostThreads = 8;
     static constexpr size_t kTasksPerThread = 8, kMostAhead = 24, kMostBytesAhead = 32 << 20;
+
+    void hire(size_t wanted) try {
+        while (d_threads.size() < std::min(wanted, d_bytes.size() / kTasksPerThread)) {
+            d_threads.emplace_back([this, readersCpu = sched_getcpu()] {
+                keepOff(readersCpu);
+                work();
+            });
+        }
+    } catch (const std::system_error&) {
+        // At a limit on threads the reader does the work.
+    }
 
     size_t started() const { return d_taken + d_ahead.size(); }
 
@@ -86,8 +103,11 @@ class WorkAhead {
         d_ahead.push_back(task.get_future());
         d_bytesAhead += d_bytes[number];
         lock.unlock();
+        const long sleeps = sleepCount();
         task();
+        const bool hasSlept = sleepCount() > sleeps;
         lock.lock();
+        d_sleepyStreak = hasSlept ? d_sleepyStreak + 1 : 0;
     }
 
     void work() {
@@ -103,6 +123,7 @@ class WorkAhead {
     std::condition_variable d_room;
     std::deque<std::future<Result>> d_ahead;
     size_t d_taken = 0;
+    size_t d_sleepyStreak = 0;  // tasks in a row that slept
     uint64_t d_bytesAhead = 0;
     bool d_isAbandoned = false;
     std::vector<std::thread> d_threads;
