@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from pytracer.common.libraries import LIBRARIES
+from pytracer.common.patterns import lazy_pattern
 
 HIDDEN = "***"
 _LONGEST_VALUE = 1000
@@ -13,7 +14,7 @@ _LONGEST_SCANNED = 20_000
 _MOST_WORDS = 400
 
 # Only variables that bear on a hang are kept at all.
-_RELEVANT = re.compile(
+_RELEVANT = lazy_pattern(
     rf"({'|'.join(prefix for library in LIBRARIES.values() for prefix in library.variables)}"
     r"|GLOO|TORCH|TORCHELASTIC|PYTORCH|PET|OMP|GOMP|KMP|MKL|UCX|FI"
     r"|OMPI_COMM_WORLD|PYTRACER)_\w+|\w*VISIBLE_\w+"
@@ -22,18 +23,18 @@ _RELEVANT = re.compile(
     r"|SLURMD_NODENAME|PBS_JOBID|LSB_JOBID|ENVIRONMENT"
     r"|PMI_(RANK|SIZE)|DS_ACCELERATOR|TOKENIZERS_PARALLELISM|LD_LIBRARY_PATH|(?i:(https?|no)_proxy)"
 )
-_SECRET_NAME = re.compile(
+_SECRET_NAME = lazy_pattern(
     r"passw(or)?d|passphrase|secret|credential|authorization|cookie|(api|access|private)_?key"
     r"|(token|key)([^a-z]|$)|(^|[^a-z])(pass|pwd?|auth|sig|signature|pat|ak|sk|jwt|dsn)([^a-z]|$)",
     re.IGNORECASE,
 )
 _VALUE = r"""(?:(?:Bearer|Basic|Token) +)?(?:"[^"]*"|'[^']*'|[^\s"'&;]+)"""
-_NAMED = re.compile(
+_NAMED = lazy_pattern(
     r"""(?<![\w.-])(?:(--?[\w.-]+)["']?(?:=|,? +(?!-))|([\w.-]+)\\?["']? *[=:] *\\?)"""
 )
-_NAMED_VALUE = re.compile(_VALUE)
-_ATTACHED_PASSWORD = re.compile(r"(\b(?:mysql\w*|sshpass) (?:\S+ ){0,12}?-p)\S+")
-_RECOGNISABLE = re.compile(
+_NAMED_VALUE = lazy_pattern(_VALUE)
+_ATTACHED_PASSWORD = lazy_pattern(r"(\b(?:mysql\w*|sshpass) (?:\S+ ){0,12}?-p)\S+")
+_RECOGNISABLE = lazy_pattern(
     r"(?<=://)[^/\s]+(?=@)|(?<=Bearer )\S+|(?<=login )[^\s-]\S*|(?<=sshpass -p )\S+"
     r"|(?:(?<=-u )|(?<=--user ))[^\s:]+:\S+|(?<![^\s=])[\w.-]+:[^\s/@]+(?=@)"
     r"|\b(?:hf_|gh[pousr]_)[A-Za-z0-9]{16,}|\b(?:sk-|github_pat_|glpat-|xox[a-z]-)[\w-]{16,}"

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import pairwise
+
+from msgspec.structs import replace
 
 from pytracer.ingest.mentions import Mention, Mentions
 from pytracer.ingest.operations import dtype_named, op_named

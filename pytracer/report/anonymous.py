@@ -17,24 +17,27 @@ import msgspec
 
 from pytracer.analysis.finding import Finding, Ranked
 from pytracer.common.message import Message
+from pytracer.common.patterns import lazy_pattern
 from pytracer.trace.trace import Trace
 from pytracer.trace.volumes import in_names
 
 _NAME = r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,250}[A-Za-z0-9])?"
 _PART = r"[^\s/\\:'\"`,;()\[\]<>|=，。：；（）]"  # noqa: RUF001
-_PATH = re.compile(
+_PATH = lazy_pattern(
     rf"(?:(?<![A-Za-z0-9_./~-])(?:~{_PART}*|\.\.?|[a-z][a-z0-9]*:/)?(?:/+{_PART}+)+/?"
     rf"|(?<![A-Za-z0-9_./~-])(?:[A-Za-z0-9_.-]{_PART}*/)+{_PART}+\.[A-Za-z][A-Za-z0-9]{{0,10}}\b)"
 )
-_FILE = re.compile(r".+\.[A-Za-z][A-Za-z0-9]{0,10}(\.\d+)*")
-_PUBLIC = re.compile(r"/(dev/shm|dev|proc|sys|etc|tmp|usr/bin|bin)/?")
-_INSTALLED = re.compile(r"/(?:(?:site|dist)-packages|lib/python3\.\d+t?(?!/\w+-packages))/")
-_ADDRESS = re.compile(
+_FILE = lazy_pattern(r".+\.[A-Za-z][A-Za-z0-9]{0,10}(\.\d+)*")
+_PUBLIC = lazy_pattern(r"/(dev/shm|dev|proc|sys|etc|tmp|usr/bin|bin)/?")
+_INSTALLED = lazy_pattern(r"/(?:(?:site|dist)-packages|lib/python3\.\d+t?(?!/\w+-packages))/")
+_ADDRESS = lazy_pattern(
     r"(?<![\d.])(?:\d{1,3}\.){3}\d{1,3}(?!\.?\d)|(?<![\w:])[0-9a-fA-F]{0,4}(?::[0-9a-fA-F]{0,4}){2,7}"
     r"(?![\w.])"
 )
-_USERS = re.compile(rf"(?:/(?:home\d*|[Uu]sers?|u|homes)/|(?<![\w/])~)({_NAME})|({_NAME})@{_NAME}")
-_HOSTS = re.compile(
+_USERS = lazy_pattern(
+    rf"(?:/(?:home\d*|[Uu]sers?|u|homes)/|(?<![\w/])~)({_NAME})|({_NAME})@{_NAME}"
+)
+_HOSTS = lazy_pattern(
     "|".join(
         pattern.replace("HOST", f"({_NAME})")
         for pattern in (
@@ -51,11 +54,11 @@ _HOSTS = re.compile(
         )
     )
 )
-_DOMAIN = re.compile(
+_DOMAIN = lazy_pattern(
     r"(?<![\w./-])(?:[a-z0-9-]+\.){1,8}(?:com|net|org|edu|gov|cn|io|ai|internal|local|lan|cluster)"
     r"(?![\w(-]|\.\w)"
 )
-_NOT_A_NAME = re.compile(r"localhost|root|[\d.]*|.|.*\.(py|cpp|cc|cu|h|hpp|c|log|out|err|txt)")
+_NOT_A_NAME = lazy_pattern(r"localhost|root|[\d.]*|.|.*\.(py|cpp|cc|cu|h|hpp|c|log|out|err|txt)")
 _UNREAD_EVENTS = ("source", "alive", "blocks", "past", "history")
 _KEYS_OF_OUR_OWN = ("packed", "names", "kind", "role")
 

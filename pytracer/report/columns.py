@@ -4,8 +4,10 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
+from pytracer.common.patterns import lazy_pattern
+
 # A line may break at a space or beside a Chinese character, but not between one and its marks.
-_WORD = re.compile(
+_WORD = lazy_pattern(
     r"\s*[（“]*(?:[\u4e00-\u9fff]|[^\s\u4e00-\u9fff（“，。；：、）”]+|\S)[，。；：、）”]*"  # noqa: RUF001
 )
 

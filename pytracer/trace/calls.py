@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from pytracer._readers import CallTable
@@ -30,8 +30,7 @@ def as_column(numbers: bytes) -> Column:
     return np.frombuffer(numbers, np.int64)
 
 
-@dataclass(slots=True, unsafe_hash=True)  # a frozen one takes ten times as long to make
-class Call:
+class Call(Struct, frozen=True):
     """A single row, for the few calls that a report speaks of. Each default means "unknown"."""
 
     call: int = 0
@@ -64,14 +63,13 @@ class Call:
         return bool(self.flags & flag.value)
 
 
-_CALL_FIELDS = [field.name for field in fields(Call) if field.name in ROW_NAMES]
+_CALL_FIELDS = [name for name in Call.__struct_fields__ if name in ROW_NAMES]
 _STARTS = accumulate([0, *(dtype.itemsize for _, dtype in COLUMNS)])
 _PLACES = {name: (dtype, start) for (name, dtype), start in zip(COLUMNS, _STARTS, strict=False)}
 _CODED_FIELDS = [(_CALL_FIELDS.index(name), list(codes)) for name, codes in CODES.items()]
 
 
-@dataclass(frozen=True, slots=True)
-class Splits:
+class Splits(Struct, frozen=True):
     """Ragged per-peer counts: row i owns `values[starts[i]:ends[i]]`."""
 
     starts: Column

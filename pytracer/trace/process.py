@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from pytracer.common.cached import cached_property
 from pytracer.common.ranges import unfold
@@ -34,8 +37,7 @@ class Header:
     run: str = ""
 
 
-@dataclass(slots=True, unsafe_hash=True)  # a frozen one takes ten times as long to make
-class Group:
+class Group(Struct, frozen=True):
     """A process group or communicator, as one member sees it."""
 
     key: str  # equal on all members, and on no other group of the attempt
@@ -54,8 +56,7 @@ class Group:
         return self.description == "default_pg"
 
 
-@dataclass(frozen=True, slots=True)
-class Ending:
+class Ending(Struct, frozen=True):
     how: Literal["exit", "exception", "signal", "vanished"]
     time_ns: int
     code: int = 0  # exit status or signal number

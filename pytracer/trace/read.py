@@ -6,11 +6,11 @@ import io
 import json
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, get_args
 
 import msgspec
+from msgspec import Struct
 
 from pytracer._readers import Outlines
 from pytracer.common.errors import PytracerError
@@ -38,8 +38,7 @@ class NotATrace(PytracerError):
     """The message names the file."""
 
 
-@dataclass(frozen=True, slots=True)
-class Contents:
+class Contents(Struct, frozen=True):
     process: Process
     whole_bytes: int
     cut_off: bool

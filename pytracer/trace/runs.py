@@ -5,7 +5,8 @@ from __future__ import annotations
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from pytracer.common.launchers import assigned_rank
 from pytracer.trace.events import CommInit, Description, Launch, Phase, Rank
@@ -14,8 +15,7 @@ from pytracer.trace.process import Process
 _MOST_RUNS_APART = 16
 
 
-@dataclass
-class Run:
+class Run(Struct):
     name: str
     attempts: list[list[Process]]  # oldest first
 
@@ -185,12 +185,11 @@ def _world(process: Process) -> tuple[int, str]:
     return process.world_size, known.store if (known := process.latest(Rank)) else ""
 
 
-@dataclass
-class _Attempt:
+class _Attempt(Struct):
     world: tuple[int, str]
-    processes: list[Process] = field(default_factory=list)
-    ranks: set[int | None] = field(default_factory=set)
-    ends_by_host: dict[str, int] = field(default_factory=dict)
+    processes: list[Process] = []
+    ranks: set[int | None] = set()
+    ends_by_host: dict[str, int] = {}
 
     def add(self, process: Process) -> None:
         self.processes.append(process)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import msgspec
 import numpy as np
+from msgspec import Struct
 
 from pytracer._readers import read_calls
 from pytracer.common.errors import PytracerError
@@ -26,8 +26,7 @@ class Replaced(PytracerError):
     """The collector has rewritten the file since its outline was read."""
 
 
-@dataclass(frozen=True, slots=True)
-class Extent:
+class Extent(Struct, frozen=True):
     """A trace file, as far as its outline went: the job may have written more since."""
 
     path: str

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 import pytest
+from msgspec import structs
 
 import pytracer
 from pytracer.analysis.model.timing import samples
@@ -171,7 +172,7 @@ def test_on_an_accelerator_the_device_times_decide():
         for index, call in enumerate(rank.calls):
             if call.op == Op.ALL_REDUCE:
                 queued = rank.header.started_ns + index
-                rank.calls[index] = replace(
+                rank.calls[index] = structs.replace(
                     call,
                     flags=Flag.DEVICE_TIMED,
                     device_began_ns=call.issued_ns,

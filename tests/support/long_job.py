@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from msgspec import structs
 
 from pytracer.collector.trace_file import TraceFile
 from pytracer.trace.calls import Calls
@@ -79,7 +80,7 @@ def in_batches(calls, rows_per_batch):
     for first in range(0, len(calls), rows_per_batch):
         yield calls.between(first, first + rows_per_batch)
         if len(following := calls.between(first + rows_per_batch, first + rows_per_batch + 1)):
-            yield Calls.of([replace(following.row(0), done_ns=0, wait_ended_ns=0)])
+            yield Calls.of([structs.replace(following.row(0), done_ns=0, wait_ended_ns=0)])
 
 
 def write_job_that_was_slow_at_first(directory):

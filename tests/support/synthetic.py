@@ -1,8 +1,9 @@
 """Builds traces by hand, for shapes of job that two cores cannot run."""
 
 from collections import Counter
-from dataclasses import replace
 from functools import lru_cache
+
+from msgspec.structs import replace
 
 from pytracer.api import diagnose_trace
 from pytracer.common.ranges import fold

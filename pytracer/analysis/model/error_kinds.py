@@ -6,6 +6,7 @@ import re
 from enum import Enum, auto
 
 from pytracer.common.error_codes import CANN, any_of
+from pytracer.common.patterns import lazy_pattern
 
 
 class Failure(Enum):
@@ -14,7 +15,7 @@ class Failure(Enum):
     OTHER = auto()
 
 
-_TIMEOUT = re.compile(
+_TIMEOUT = lazy_pattern(
     r"Timed out waiting|collective operation timeout|timed out in blocking wait|"
     r"failed to pass monitoredBarrier|monitoredBarrier in \d+ ms|Operation timed out|"
     r"Timeout waiting for key|"
@@ -23,27 +24,27 @@ _TIMEOUT = re.compile(
     r"RendezvousTimeoutError|Timed out initializing process group|Wait timeout|stuck notify|"
     rf"fftsplus task timeout|Notify register times out|\b{any_of(CANN['timeout'])}"
 )
-_PEER_LOST = re.compile(
+_PEER_LOST = lazy_pattern(
     r"Connection (closed|reset) by (remote )?peer|Read error \[|Write error \[|writev \[|"
     r"gloo.*(Broken pipe|Socket (unexpectedly )?closed|Connection refused)|Failed to recv, got 0|"
     r"ncclRemoteError|remote process exit|NCCL communicator was aborted|connectFullMesh failed|"
     r"DistNetworkError: (?!.*listen)",
     re.DOTALL,
 )
-_COMMUNICATION = re.compile(
+_COMMUNICATION = lazy_pattern(
     r"NCCL|HCCL|nccl[A-Z]|Hccl[A-Z]|[Gg]loo|Dist(Backend|Network|Store)?Error|Rendezvous\w+Error|"
     r"\bERR02\d{3}|TCPStore|monitoredBarrier|Connection (reset|refused|closed)|Broken pipe"
 )
-_OWN_DEVICE = re.compile(
+_OWN_DEVICE = lazy_pattern(
     rf"(?:CUDA|HIP) error: |\b{any_of(CANN['npu_kernel'])}|(?:aicore|vector core) exception|"
     r"Cuda failure.{0,10}(?:an illegal|device-side)"
 )
-_HARDWARE = re.compile(
+_HARDWARE = lazy_pattern(
     r"(?i:uncorrectable (ECC|NVLink)|(ECC|Nvlink)_?Uncorrectable)|fallen off the bus|GPU is lost|"
     rf"\b{any_of((*CANN['npu_lost'], *CANN['npu_memory']))}"
 )
 # What code raises when it goes on with the unfilled output of an aborted collective.
-_AFTERMATH = re.compile(
+_AFTERMATH = lazy_pattern(
     r"DDP expects same model|more than 1EB|EOFError|UnpicklingError|negative dimension|"
     r"Storage size calculation overflowed|SymIntArrayRef expected|"
     r"DataLoader worker.*(Abort|Termin)|"

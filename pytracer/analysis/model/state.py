@@ -7,6 +7,7 @@ import signal
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from pytracer.analysis.finding import GroupRef
@@ -37,8 +38,7 @@ def outside_kill(ending: Ending) -> int:
     return number if number in (*ASKED_TO_STOP, *KILLS) else 0
 
 
-@dataclass(slots=True, eq=False)
-class Member:
+class Member(Struct, eq=False):
     """One rank's part in one group."""
 
     rank: int
@@ -51,11 +51,11 @@ class Member:
     finished: int = 0  # its last position that is known to have ended well
     exact: bool = True  # whether it is known to have issued nothing later
     spans: tuple[tuple[int, int], ...] = ()  # the positions whose calls are on record
-    clashes: dict[int, int] = field(default_factory=dict)  # see Reference.compare
-    messages: dict[tuple[Op, int, int], int] = field(default_factory=dict)  # by op, peer and tag
+    clashes: dict[int, int] = {}  # see Reference.compare
+    messages: dict[tuple[Op, int, int], int] = {}  # by op, peer and tag
 
     # Where the disk cap has dropped rows. See History.
-    digest_clashes: dict[int, int] = field(default_factory=dict)
+    digest_clashes: dict[int, int] = {}
     digest_strides: tuple[tuple[int, int], ...] = ()  # a stride, and the last position it covers
     restored: Call | None = None
 
@@ -71,15 +71,13 @@ class Member:
         return stride > 0 and seq % stride == 0
 
 
-@dataclass(frozen=True, slots=True)
-class DroppedDivergence:
+class DroppedDivergence(Struct, frozen=True):
     first: int
     last: int
     sides: list[list[int]]  # ranks that agree with each other, the most first
 
 
-@dataclass(frozen=True, slots=True)
-class MessageClash:
+class MessageClash(Struct, frozen=True):
     sender: int
     receiver: int
     send_id: int
@@ -123,8 +121,7 @@ class GroupState:
         return self._by_index.get(index)
 
 
-@dataclass(slots=True, eq=False)
-class Wait:
+class Wait(Struct, eq=False):
     """A call that did not end well on this rank."""
 
     rank: int

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from pytracer.analysis.model.error_kinds import Failure, classify
 from pytracer.analysis.model.state import RankState
@@ -10,8 +10,7 @@ from pytracer.trace.events import CommInit
 from pytracer.trace.process import Group
 
 
-@dataclass(frozen=True, slots=True)
-class SetUp:
+class SetUp(Struct, frozen=True):
     rank: int
     began: CommInit
     ended: CommInit | None

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from pytracer.analysis.model.calls.inferred_waits import counterpart
 from pytracer.analysis.model.calls.recall import Recall
@@ -17,8 +16,7 @@ from pytracer.trace.trace import call_bytes, distinct
 from pytracer.trace.vocabulary import Op
 
 
-@dataclass(frozen=True, slots=True)
-class _Side:
+class _Side(Struct, frozen=True):
     keys: Column  # tag and position
     sizes: Column
     dtypes: Column

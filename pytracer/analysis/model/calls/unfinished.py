@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from pytracer._readers import Survey
 from pytracer.analysis.model.calls.device_progress import is_fresh, last_poll_ns

@@ -1,12 +1,12 @@
 """What a branch's condition depends on, as far as its own function shows."""
 
 import ast
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
 
 from pytracer.analysis.model.paths.control_flow import Branch
 from pytracer.analysis.model.paths.source import Source
+from pytracer.common.patterns import lazy_pattern
 
 
 class Depends(IntEnum):
@@ -22,18 +22,18 @@ class Depends(IntEnum):
 
 
 _TELLING = {
-    Depends.RANK: re.compile(
+    Depends.RANK: lazy_pattern(
         r"(?i)(?<!lora_)(?<![a-z])rank(?![a-z])|main_proc|is_(global_zero|master|main|chief)"
         r"|process_(index|zero)|master_(process|only)"
     ),
-    Depends.CLOCK: re.compile(r"(^|\.)(time|perf_counter|monotonic|now|utcnow)(_ns)?\($"),
-    Depends.RANDOM: re.compile(
+    Depends.CLOCK: lazy_pattern(r"(^|\.)(time|perf_counter|monotonic|now|utcnow)(_ns)?\($"),
+    Depends.RANDOM: lazy_pattern(
         r"(^|\.)(random|rand|randn|randint|randrange|uniform|choice|bernoulli)\($"
     ),
-    Depends.FILE: re.compile(r"(^|\.)(exists|is_?file|is_?dir|r?glob|listdir|iterdir)\($"),
+    Depends.FILE: lazy_pattern(r"(^|\.)(exists|is_?file|is_?dir|r?glob|listdir|iterdir)\($"),
 }
-_SETTING = re.compile(r"(self\.)?(args|opts?|config|cfg|conf|hparams|FLAGS)\b|self\.training$")
-_COUNTER = re.compile(
+_SETTING = lazy_pattern(r"(self\.)?(args|opts?|config|cfg|conf|hparams|FLAGS)\b|self\.training$")
+_COUNTER = lazy_pattern(
     r"(^|\.)((global_|cur|current_)?(step|epoch|iter|iteration)s?|batch_idx|__name__|world_size"
     r"|max_\w+|(num_|n_)(epochs|steps|iters)|\w*(interval|every|freq|accum)\w*|[A-Z_]+)$"
 )

@@ -6,9 +6,11 @@ import ast
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from pytracer.analysis.model.paths.route import END, Path
 from pytracer.analysis.model.paths.source import Code, Source
@@ -20,24 +22,21 @@ _CHOICES = (ast.IfExp, ast.BoolOp, ast.comprehension)
 Statement = ast.stmt | ast.ExceptHandler | ast.expr
 
 
-@dataclass(frozen=True)
-class Branch:
+class Branch(Struct, frozen=True):
     statement: Statement  # an expression is a decorator
     code: Code
     path: Path  # of the statement itself
 
 
-@dataclass(eq=False)
-class Node:
+class Node(Struct, eq=False):
     """A branch's first successor enters its body. A node with paths is where those stops happen."""
 
-    successors: list[Node] = field(default_factory=list)
+    successors: list[Node] = []
     branch: Branch | None = None
     paths: frozenset[Path] = frozenset()
 
 
-@dataclass(frozen=True)
-class _Scope:
+class _Scope(Struct, frozen=True):
     code: Code
     frames: dict[Frame, list[Path]]  # this function's lines that lead to stops
     context: Path  # the callers

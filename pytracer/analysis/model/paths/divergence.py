@@ -2,11 +2,12 @@
 
 import ast
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from pytracer.analysis.model import GroupState
 from pytracer.analysis.model.calls.alignment import Alignment
@@ -28,8 +29,7 @@ class OtherCode(NamedTuple):
     side: int
 
 
-@dataclass(frozen=True)
-class Divergence:
+class Divergence(Struct, frozen=True):
     routes: Routes
     parting: Parting
     step: int | None

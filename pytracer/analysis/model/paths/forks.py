@@ -2,11 +2,12 @@
 
 import ast
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 from functools import partial
 from itertools import permutations
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from pytracer.analysis.model.paths.conditions import Depends, depends_of
 from pytracer.analysis.model.paths.control_flow import (
@@ -26,8 +27,7 @@ LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _NOT_EVERY_TIME = (Landmark.FORWARD, Landmark.ZERO_GRAD)
 
 
-@dataclass(frozen=True)
-class Fork:
+class Fork(Struct, frozen=True):
     branch: Branch
     depends: Depends
     entered: int  # the side that went into its body: 0 for the odd rank

@@ -5,10 +5,10 @@ Different call sites are legal, so this only explains a fault that a rule has fo
 
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from pytracer.analysis.model import GroupState
 from pytracer.analysis.model.calls.alignment import Alignment
@@ -22,8 +22,7 @@ _FIRST_FEW = 2048
 _MAY_VARY = (Landmark.BATCH, Landmark.BACKWARD, Landmark.DATA_END)
 
 
-@dataclass(frozen=True)
-class Parting:
+class Parting(Struct, frozen=True):
     """Each pair has the odd rank's value first. Indices are into the routes."""
 
     before: tuple[int, int]  # the last stop that they share, or -1

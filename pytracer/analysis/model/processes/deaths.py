@@ -2,7 +2,8 @@
 
 import signal
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from pytracer.analysis.finding import Confidence
 from pytracer.analysis.model.calls.alignment import Alignment
@@ -18,8 +19,7 @@ _HANG_NS = 30 * SECOND
 _TOGETHER_NS = SECOND // 2
 
 
-@dataclass(frozen=True)
-class Death:
+class Death(Struct, frozen=True):
     process: Process  # of the ranks that died alike, the first
     ending: Ending
     ranks: Sequence[int]  # empty if nothing shows which it was

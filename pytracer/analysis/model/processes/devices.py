@@ -2,7 +2,9 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from pytracer.analysis.model.processes.tree import ProcessTree, Task
 from pytracer.common.libraries import BY_DEVICE, LIBRARIES
@@ -12,8 +14,7 @@ _TOOL_FAILED = re.compile("did not answer|says")  # as stored in the `devices` e
 _TROUBLE_FREE = ("ok", "unknown", "")
 
 
-@dataclass(frozen=True, slots=True)
-class Device:
+class Device(Struct, frozen=True):
     host: str
     id: str  # `npu:4`
     health: str = ""
@@ -39,8 +40,7 @@ class Device:
         return f"{self.kind.upper()} {self.number}"
 
 
-@dataclass(frozen=True, slots=True)
-class Placement:
+class Placement(Struct, frozen=True):
     device: Device
     inferred: bool  # from LOCAL_RANK alone
 

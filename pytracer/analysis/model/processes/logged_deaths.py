@@ -17,10 +17,11 @@ from pytracer.analysis.model.error_kinds import (
 from pytracer.analysis.model.log_meanings import MEANINGS
 from pytracer.analysis.model.log_messages import TIMEOUTS, LogMessage, LogMessages
 from pytracer.analysis.model.state import ASKED_TO_STOP
+from pytracer.common.patterns import lazy_pattern
 
-_STOPPED = re.compile(r"[\w.]*(KeyboardInterrupt|SignalException|ActorDiedError|RayActorError)")
-_FATAL = re.compile(r"out of memory|CUDA error|EL0004|DataLoader worker", re.IGNORECASE)
-_LAUNCHER_FILE = re.compile(
+_STOPPED = lazy_pattern(r"[\w.]*(KeyboardInterrupt|SignalException|ActorDiedError|RayActorError)")
+_FATAL = lazy_pattern(r"out of memory|CUDA error|EL0004|DataLoader worker", re.IGNORECASE)
+_LAUNCHER_FILE = lazy_pattern(
     r"torch/distributed/(run\.py|launch|elastic/(agent|rendezvous))|deepspeed/launcher/|"
     r"accelerate/commands/"
 )

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from pytracer.analysis.model.processes.tree import Task
 from pytracer.analysis.model.state import SECOND
@@ -16,8 +17,7 @@ LONG_WAIT_NS = 5 * SECOND
 _JOINED = re.compile(r"(\d+)/\d+ clients joined")
 
 
-@dataclass(frozen=True)
-class Participant:
+class Participant(Struct, frozen=True):
     task: Task
     endpoint: str
     waited_ns: int
@@ -48,8 +48,7 @@ class Participant:
         )
 
 
-@dataclass(frozen=True)
-class Agent(Participant):
+class Agent(Participant, frozen=True):
     backend: str = "static"
     id: str = ""
     nodes: int = 1

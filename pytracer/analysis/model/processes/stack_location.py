@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
 from pytracer.common.frames import own_frames, package_of
+from pytracer.common.patterns import lazy_pattern
 from pytracer.trace.process import Frame
 from pytracer.trace.snapshot import Snapshot
 
 UNNAMED_COLLECTIVE = "collective"
-_COLLECTIVE = re.compile(
+_COLLECTIVE = lazy_pattern(
     r"_?(all_reduce|all_gather|all_to_all|reduce_scatter|broadcast|reduce|gather|scatter|barrier"
     r"|monitored_barrier|send|recv)(_\w+)?"
 )
-_NATIVE_WAIT = re.compile(
+_NATIVE_WAIT = lazy_pattern(
     r"c10d::.*(Work|Reducer).*(wait|finalize_backward)|gloo::.*wait|c10d::ProcessGroup\w+::(barrier|all)"
 )
-_WORKER_PLUMBING = re.compile(
+_WORKER_PLUMBING = lazy_pattern(
     r"/(multiprocess(ing)?|concurrent/futures|torch/utils/data|joblib|loky)/|/subprocess\.py$"
     r"|/datasets/utils/py_utils\.py$"
 )
-_WAITING = re.compile(r"/(threading|queue|selectors|socket|contextlib)\.py$")
+_WAITING = lazy_pattern(r"/(threading|queue|selectors|socket|contextlib)\.py$")
 
 
 def c10d_function(stack: Sequence[Frame]) -> str:

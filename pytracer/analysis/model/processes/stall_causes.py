@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from enum import Enum, auto
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from pytracer.analysis.model.processes.stack_location import (
     collective_in,
@@ -17,18 +19,19 @@ from pytracer.analysis.model.processes.stack_location import (
 from pytracer.analysis.model.processes.tree import ProcessTree, Task
 from pytracer.common.launchers import program_of
 from pytracer.common.libraries import FILES, RUNTIMES
+from pytracer.common.patterns import lazy_pattern
 from pytracer.trace.snapshot import Lock, Snapshot
 
-_OPENMP = re.compile(r"lib(g|i)?omp")
+_OPENMP = lazy_pattern(r"lib(g|i)?omp")
 _COMPILERS = ("ninja", "cc1plus", "c++", "g++", "gcc", "nvcc", "cicc", "ptxas", "ld", "clang++")
 _ACTIVITIES = {
-    "import": re.compile(r"<frozen importlib"),  # first: the others' modules get imported too
-    "compile": re.compile(r"/(cpp_extension\.py|_inductor/|_dynamo/(?!eval_frame)|triton/)"),
-    "save": re.compile(r"/(serialization\.py|distributed/checkpoint/|safetensors/)"),
-    "tokenize": re.compile(r"/tokenization_\w+\.py"),
-    "download": re.compile(r"/huggingface_hub/file_download\.py"),
+    "import": lazy_pattern(r"<frozen importlib"),  # first: the others' modules get imported too
+    "compile": lazy_pattern(r"/(cpp_extension\.py|_inductor/|_dynamo/(?!eval_frame)|triton/)"),
+    "save": lazy_pattern(r"/(serialization\.py|distributed/checkpoint/|safetensors/)"),
+    "tokenize": lazy_pattern(r"/tokenization_\w+\.py"),
+    "download": lazy_pattern(r"/huggingface_hub/file_download\.py"),
 }
-_SYNCHRONIZE = re.compile(r"/torch(?:_npu)?/(cuda|npu)/\w+\.py:synchronize")
+_SYNCHRONIZE = lazy_pattern(r"/torch(?:_npu)?/(cuda|npu)/\w+\.py:synchronize")
 _WORKER_LOOPS = ("_worker_loop", "worker", "_process_worker", "serve_forever", "main")
 _LONGEST_CHAIN = 6
 _POLLING_WAKEUPS = 3
@@ -57,8 +60,7 @@ class Stall(Enum):
     UNWATCHED = auto()  # only its stack is known, from another tool
 
 
-@dataclass(frozen=True)
-class Link:
+class Link(Struct, frozen=True):
     """A process that waits for the next of the chain."""
 
     task: Task
@@ -67,8 +69,7 @@ class Link:
     alike: int = 0  # how many more of its workers stand as `awaited` does
 
 
-@dataclass(frozen=True)
-class StallCause:
+class StallCause(Struct, frozen=True):
     kind: Stall
     task: Task  # the end of the chain
     snapshot: Snapshot

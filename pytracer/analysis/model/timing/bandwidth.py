@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from pytracer.analysis.model.state import GroupState
 from pytracer.analysis.model.timing.timings import timings_of
@@ -17,8 +17,7 @@ from pytracer.trace.vocabulary import Op
 _SHARED_OUT = (Op.ALL_GATHER, Op.REDUCE_SCATTER, Op.ALL_TO_ALL, Op.GATHER, Op.SCATTER)
 
 
-@dataclass(frozen=True, slots=True)
-class Rate:
+class Rate(Struct, frozen=True):
     """The collectives of one op and group size whose sizes share a power of two. Medians."""
 
     op: Op

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from pytracer.analysis.model.state import RankState
 from pytracer.analysis.model.timing.samples import GroupSamples, Samples
@@ -18,8 +18,7 @@ from pytracer.trace.calls import Column
 from pytracer.trace.process import Process
 
 
-@dataclass(frozen=True, slots=True)
-class Offset:
+class Offset(Struct, frozen=True):
     ahead_ns: int  # of the first rank's clock
     uncertainty_ns: int
 
@@ -27,8 +26,7 @@ class Offset:
         return abs(self.ahead_ns - other.ahead_ns) <= self.uncertainty_ns + other.uncertainty_ns
 
 
-@dataclass(frozen=True, slots=True)
-class Clock:
+class Clock(Struct, frozen=True):
     host: str
     ranks: tuple[int, ...]
     offset: Offset | None  # None when no finished collective ties it to the first

@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from pytracer.analysis.model.timing.samples import GroupSamples
 from pytracer.trace.calls import Column
@@ -24,8 +24,7 @@ _LEAST_CONSISTENCY = 0.7
 _CHANCE = 0.005  # of naming somebody when all are equally likely to be late
 
 
-@dataclass(frozen=True, slots=True)
-class Lateness:
+class Lateness(Struct, frozen=True):
     rank: int
     by_position: Column  # time lost, in ns, at each of the group's sampled positions
     often: Column  # the indices of those at which it was about as late as usual, or later

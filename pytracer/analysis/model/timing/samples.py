@@ -8,10 +8,10 @@ from __future__ import annotations
 import random
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from functools import lru_cache
 
 import numpy as np
+from msgspec import Struct
 
 from pytracer._readers import Timings
 from pytracer.analysis.model.state import GroupState
@@ -35,13 +35,12 @@ SAMPLE = np.dtype(
 )
 
 
-@dataclass(eq=False)
-class GroupSamples:
+class GroupSamples(Struct, eq=False):
     positions: Column
     weights: Column  # how many positions each stands for
     count: int  # of the positions that were sampled from
     span_ns: int
-    members: dict[int, bytes] = field(default_factory=dict)  # by rank, a SAMPLE for each position
+    members: dict[int, bytes] = {}  # by rank, a SAMPLE for each position
 
     def of(self, rank: int) -> Column:
         return np.frombuffer(self.members[rank], SAMPLE)

@@ -1,11 +1,11 @@
 """What to try after a mismatch."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 
 from pytracer.analysis.wording.frameworks import feature_of
 from pytracer.common.message import N_, _
+from pytracer.common.patterns import lazy_pattern
 from pytracer.trace.calls import Call
 from pytracer.trace.events import Frame
 from pytracer.trace.signatures import Field
@@ -32,10 +32,10 @@ _BY_FIELD = {
     ),
     Field.SPLIT: N_("Every rank must list the same size for each member."),
 }
-_ZERO_3_FILE = re.compile(r"/deepspeed/runtime/zero/(stage3|partition\w*|parameter_offload)\.py$")
-_FSDP_FILE = re.compile(r"/torch/distributed/(_composable/)?fsdp/")
+_ZERO_3_FILE = lazy_pattern(r"/deepspeed/runtime/zero/(stage3|partition\w*|parameter_offload)\.py$")
+_FSDP_FILE = lazy_pattern(r"/torch/distributed/(_composable/)?fsdp/")
 _SMALLEST_SHARDED = 100_000  # elements; ZeRO-3 keeps smaller parameters whole
-_EXPERTS = re.compile(r"([\w.]*?)\.?\w*experts?\b")
+_EXPERTS = lazy_pattern(r"([\w.]*?)\.?\w*experts?\b")
 _MAKE_LEAF = N_(
     "Under ZeRO-3 every rank must run the same modules in the same order, which routing to "
     "different experts breaks. Make the MoE block{name} a ZeRO-3 leaf module "
@@ -46,7 +46,7 @@ _SHARD_AS_ONE = N_(
     "different experts breaks. Run every expert on every rank, with an empty batch if need be; "
     "or shard the MoE block{name} as one unit, and give unused experts a zero gradient."
 )
-_ROUTED = re.compile(r"(?i)expert|(?<![a-z])moe|mixtral")
+_ROUTED = lazy_pattern(r"(?i)expert|(?<![a-z])moe|mixtral")
 
 
 def advise(fields: Sequence[Field], call: Call, stacks: Sequence[Sequence[Frame]]) -> Iterator[str]:

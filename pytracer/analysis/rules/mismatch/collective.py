@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from msgspec import Struct
 
 from pytracer.analysis import wording as say
 from pytracer.analysis.finding import Finding, Findings, Kind
@@ -32,8 +34,7 @@ _FIELDS = {
 }
 
 
-@dataclass(slots=True)
-class Side:
+class Side(Struct):
     """The ranks that issued the same thing, and one of them to speak for all."""
 
     ranks: list[int]

@@ -1,6 +1,5 @@
 """Versions and settings that differ between the ranks, or from those of a good run."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -11,19 +10,20 @@ from pytracer.analysis.model.paths.source import digests_of
 from pytracer.analysis.model.processes.tree import ProcessTree
 from pytracer.analysis.rules.rule import rule
 from pytracer.common.message import N_, _, _n, name_ranks
+from pytracer.common.patterns import lazy_pattern
 from pytracer.trace.events import Description, Launch
 
-_MUST_AGREE = re.compile(
+_MUST_AGREE = lazy_pattern(
     r"NCCL_(ALGO|PROTO|NET|BUFFSIZE|M(IN|AX)_(NCHANNELS|CTAS)|NTHREADS|CROSS_NIC|SOCKET_FAMILY"
     r"|(IB|P2P|SHM)_DISABLE|(NVLS|COLLNET|CUMEM)_ENABLE|IB_QPS_PER_CONNECTION)"
     r"|HCCL_(ALGO|BUFFSIZE|DETERMINISTIC|OP_EXPANSION_MODE|IF_BASE_PORT|INTRA_\w+)"
     r"|TORCH_DISTRIBUTED_DEBUG|TORCH_DIST_INIT_BARRIER|GLOO_DEVICE_TRANSPORT"
 )
-_NEW_EACH_RUN = re.compile(
+_NEW_EACH_RUN = lazy_pattern(
     r"(PYTRACER|TORCHELASTIC|OMPI_COMM_WORLD|PMI)_\w+|(\w+_)?RANK|SLURM_\w*ID|TORCH_\w*CACHE\w*"
 )
 _OWN_NUMBER = ("--node-rank", "--local-rank", "--machine-rank", "--rank")
-_OWN_VALUE = re.compile(r"rank|device|gpu|seed|port|node|host|log|out|dir|shard|-id$|-fork$")
+_OWN_VALUE = lazy_pattern(r"rank|device|gpu|seed|port|node|host|log|out|dir|shard|-id$|-fork$")
 _MOST_ROWS = 12
 
 
