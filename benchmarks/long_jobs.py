@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from support.figures import show
-from support.large_analysis import CULPRIT, analyze
+from support.large_analysis import CULPRIT, analyze, later_round
 from support.long_job import write_in_one_file_each, write_long_job
 
 RANKS, HOUR = 1024, 3600
@@ -16,8 +16,10 @@ def after(hours, most_seconds, most_megabytes=None, wrong_at=None):
     with tempfile.TemporaryDirectory() as scratch:
         write_long_job(traces := Path(scratch, "traces"), RANKS, hours * HOUR, CULPRIT, wrong_at)
         whole, live = analyze(traces, 5), analyze(traces, 5, live=True)
+        later = later_round(traces, 5)
     show("analyze", whole.seconds, "s", at_most=most_seconds)
     show("live verdict", live.seconds, "s", at_most=most_seconds)
+    show("live verdict, later in the stall", later, "s")
     show("memory of analyze", whole.megabytes, "MB", at_most=most_megabytes)
     return whole
 

@@ -6,17 +6,27 @@ from numpy.typing import NDArray
 # A path or a view of the contents, its identity, and the offsets between which batches are read.
 _Stretch = tuple[bytes | memoryview, int, int, int]
 _Events = dict[str, tuple[tuple[str, ...], bytes, int]]
+# A file's identity, and how many of its bytes and events have been read.
+_Bookmark = tuple[int, int, int]
 
 class Outlines:
     """Reads files on other threads. Each is a path, or a view of the contents."""
 
-    def __init__(self, files: Sequence[bytes | memoryview], layout: str, sketches: bool, /): ...
+    def __init__(
+        self,
+        files: Sequence[bytes | memoryview],
+        bookmarks: Sequence[_Bookmark | None],
+        layout: str,
+        sketches: bool,
+        /,
+    ): ...
     def __next__(
         self,
-    ) -> tuple[str, _Events | None, int, int, int, int, int, tuple[str, str, str] | None]:
+    ) -> tuple[str, _Events | None, int, int, _Bookmark, int, tuple[str, str, str] | None, bool]:
         """The header; the events, or None if the columns differ from `layout`; the number of
-        batches; the time of the last call; the bytes that are whole; the bytes in all; the file's
-        identity; and for a long file, the texts of csrc/python/sketch.h.
+        batches; the time of the last call; how far the file is whole; the bytes in all; for a long
+        file, the texts of csrc/python/sketch.h; and whether these are only the batches after the
+        given bookmark, which is so if they hold no call.
 
         Texts that equal those of the file before are the same tuple. Raises OSError, or ValueError
         for a malformed file, and can then go on with the next.

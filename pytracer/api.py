@@ -50,10 +50,13 @@ def diagnose(
 
 
 def diagnose_trace(
-    trace: Trace, baseline: Trace | None = None, stragglers: bool = False
+    trace: Trace,
+    baseline: Trace | None = None,
+    stragglers: bool = False,
+    earlier: Job | None = None,
 ) -> Diagnosis:
     try:
-        recorded = Job(trace, baseline)
+        recorded = Job(trace, baseline, earlier=earlier)
         job = recorded.on_common_clock()
     except DAMAGE as error:  # values of the right types that make no sense together
         raise PytracerError(f"the traces are damaged, and cannot be analysed: {error!r}") from None

@@ -17,32 +17,53 @@ namespace {
 
 constexpr uint64_t kReadAtOnceBytes = 1 << 20;  // an outline goes back to the start and the end
 
+// How far a file was read before: its identity, its whole bytes and its events.
+using Bookmark = std::optional<std::tuple<uint64_t, uint64_t, int64_t>>;
+
 struct FileOutline {
     std::string header;
     bool hasLayout;
     Outline outline;
     uint64_t wholeBytes, size, identity;
+    bool isSequel;
 };
 
-FileOutline outlineOf(const Source& source, const std::string& layout, bool sketches) {
-    FileWindow file = source.open(UINT64_MAX);
-    if (file.size() <= kReadAtOnceBytes) file.read(0, file.size());
+// Of the batches from `start` on.
+FileOutline outlineOf(FileWindow& file, const std::string& layout, bool sketches, uint64_t start,
+                      int64_t eventsBefore) {
     ArrowStream stream(file, true);
-    FileOutline found{stream.header(), stream.layout() == layout, {}, 0, file.size(), 0};
+    FileOutline found{stream.header(), stream.layout() == layout, {}, 0, file.size(), 0, start > 0};
     if (!found.hasLayout) return found;
-    found.outline = readOutline(file, stream, sketches);
+    stream.skipTo(start);
+    found.outline = readOutline(file, stream, sketches, eventsBefore);
     found.wholeBytes = stream.wholeBytes();
     found.identity = identityOf(file, found.wholeBytes);
     return found;
 }
 
+FileOutline outlineOf(const Source& source, const Bookmark& bookmark, const std::string& layout,
+                      bool sketches) {
+    FileWindow file = source.open(UINT64_MAX);
+    if (bookmark) {
+        const auto [identity, start, events] = *bookmark;
+        if (start <= file.size() && identityOf(file, start) == identity) {
+            FileOutline sequel = outlineOf(file, layout, false, start, events);
+            if (!sequel.outline.hasCalls && sequel.wholeBytes == file.size()) return sequel;
+        }
+    }
+    if (file.size() <= kReadAtOnceBytes) file.read(0, file.size());
+    return outlineOf(file, layout, sketches, 0, 0);
+}
+
 class Outlines {
   public:
-    Outlines(const std::vector<py::buffer>& files, const std::string& layout, bool sketches)
+    Outlines(const std::vector<py::buffer>& files, std::vector<Bookmark> bookmarks,
+             const std::string& layout, bool sketches)
         : d_files(files),
           d_sources(files.begin(), files.end()),
+          d_bookmarks(std::move(bookmarks)),
           d_work(std::vector<uint64_t>(files.size()), [this, layout, sketches](size_t number) {
-              return outlineOf(d_sources[number], layout, sketches);
+              return outlineOf(d_sources[number], d_bookmarks.at(number), layout, sketches);
           }) {}
 
     py::tuple next() {
@@ -52,9 +73,9 @@ class Outlines {
         if (const auto& texts = found.outline.sketch) {
             sketch = py::make_tuple(texts->past, texts->blocks, texts->recent);
         }
+        const Bookmark end({found.identity, found.wholeBytes, found.outline.eventCount});
         return py::make_tuple(decoded(found.header), events, found.outline.batches,
-                              found.outline.lastCallNs, found.wholeBytes, found.size,
-                              found.identity, sketch);
+                              found.outline.lastCallNs, end, found.size, sketch, found.isSequel);
     }
 
   private:
@@ -90,6 +111,7 @@ class Outlines {
 
     std::vector<py::buffer> d_files;  // keeps the contents of those in memory
     std::vector<Source> d_sources;
+    std::vector<Bookmark> d_bookmarks;
     SharedTexts d_texts;
     std::map<std::string, Known> d_previous;  // by name
     WorkAhead<FileOutline> d_work;
@@ -111,7 +133,8 @@ void translate(std::exception_ptr error) {
 void bindTraces(py::module_& module) {
     py::register_local_exception_translator(translate);
     py::class_<Outlines>(module, "Outlines")
-        .def(py::init<const std::vector<py::buffer>&, const std::string&, bool>())
+        .def(py::init<const std::vector<py::buffer>&, std::vector<Bookmark>, const std::string&,
+                      bool>())
         .def("__next__", &Outlines::next);
     module.def("with_checksum",
                [](std::string_view message) { return py::bytes(withChecksum(message)); });

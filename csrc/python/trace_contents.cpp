@@ -172,8 +172,9 @@ SplitTable LatestRows::splits() const {
 
 }  // namespace
 
-Outline readOutline(FileWindow& file, ArrowStream& stream, bool sketches) {
+Outline readOutline(FileWindow& file, ArrowStream& stream, bool sketches, int64_t eventsBefore) {
     Outline outline;
+    outline.eventCount = eventsBefore;
     Sketch sketch(sketches ? file.size() : 0);
     Batch batch{}, lastWithCalls{};
     for (uint64_t start = 0; stream.next(batch); start = stream.wholeBytes()) {
@@ -181,7 +182,8 @@ Outline readOutline(FileWindow& file, ArrowStream& stream, bool sketches) {
         if (!outline.events.count("past")) sketch.add(file, batch, start);  // else it has its sums
         if (appendEvents(file, batch, outline) < batch.rows) std::swap(batch, lastWithCalls);
     }
-    if (lastWithCalls.rows) outline.lastCallNs = latestTime(file, lastWithCalls);
+    outline.hasCalls = lastWithCalls.rows > 0;
+    if (outline.hasCalls) outline.lastCallNs = latestTime(file, lastWithCalls);
     outline.sketch = sketch.finish();
     return outline;
 }

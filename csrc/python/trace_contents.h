@@ -23,11 +23,13 @@ struct Outline {
     std::map<std::string, Series, std::less<>> events;
     int64_t eventCount = 0;
     size_t batches = 0;
+    bool hasCalls = false;
     int64_t lastCallNs = 0;
     std::optional<SketchTexts> sketch;
 };
 
-Outline readOutline(FileWindow& file, ArrowStream& stream, bool sketches);
+// `eventsBefore` is how many events the stream has skipped.
+Outline readOutline(FileWindow& file, ArrowStream& stream, bool sketches, int64_t eventsBefore);
 
 // Tells a file from one that has replaced it, even under the same inode, as every second one is.
 // Its start has the checksum of its first batch.

@@ -19,6 +19,7 @@ _store = cache(Store)
 
 def objects_under(url: str, problems: list[str]) -> Iterator[tuple[str, bytes]]:
     """Each with its URL. Old calls stay in the store until `read_volume` is asked for them."""
+    _pieces.cache_clear()  # a running job has uploaded more since the last verdict
     try:
         store = _store(url)
         keys = list(_keys(store, ""))

@@ -14,7 +14,7 @@ from pytracer.common.progress_bars import counted
 from pytracer.common.store import BUNDLES, checked_url, is_url
 from pytracer.ingest.paths import PathLike, files_in, is_trace
 from pytracer.trace.process import Process
-from pytracer.trace.read import File, NotATrace, read_files
+from pytracer.trace.read import File, NotATrace, Outline, read_files
 from pytracer.trace.runs import Run, sort_into_runs
 from pytracer.trace.trace import Trace
 from pytracer.trace.volumes import VOLUME
@@ -23,11 +23,15 @@ _LOG_RUN = "log"
 
 
 def load_attempts(
-    paths: Sequence[PathLike], run: str | None = None, owners: Collection[str] = ()
+    paths: Sequence[PathLike],
+    run: str | None = None,
+    owners: Collection[str] = (),
+    kept: dict[str, Outline] | None = None,
 ) -> list[Trace]:
     """The attempts of one run, oldest first: the one that `run` names, else the latest.
 
     With `owners`, it is the latest that one of those `pytracer run` commands started, or none did.
+    `kept` carries what was read from one call to the next.
     """
     if not paths:
         raise PytracerError("no path given")
@@ -42,7 +46,7 @@ def load_attempts(
             files.append(File(path))
         else:
             others.append(Path(path))
-    traced = _read_traces(files, problems)
+    traced = _read_traces(files, problems, kept)
     damaged = bool(problems)
     launches: list[list[Process]] = []
     if others or urls:
@@ -84,9 +88,11 @@ def _read_held(volumes: dict[str, bytes], name: str, offset: int, length: int) -
     return volumes.get(name, b"")[offset : offset + length]
 
 
-def _read_traces(files: list[File], problems: list[str]) -> list[Process]:
-    traced = []
-    for file, found in zip(counted(files, "reading", "file"), read_files(files), strict=True):
+def _read_traces(
+    files: list[File], problems: list[str], kept: dict[str, Outline] | None = None
+) -> list[Process]:
+    traced, read = [], read_files(files, kept=kept)
+    for file, found in zip(counted(files, "reading", "file"), read, strict=True):
         if isinstance(found, NotATrace):
             problems.append(str(found))
             continue

@@ -58,6 +58,9 @@ class EventLog:
             return self._stored[name][0]
         return tuple(event.json for event in self.named(name))
 
+    def counts(self) -> dict[str, int]:
+        return {name: self._count(name) for name in self._stored or self._by_name}
+
     def last(self, name: str) -> Event | None:
         return self._event(name, -1) if self._count(name) else None
 
@@ -99,6 +102,14 @@ class EventLog:
         texts, numbers, _latest_ns = self._stored[name]
         time_ns, _place = _TIME_AND_PLACE.unpack_from(numbers, index * _TIME_AND_PLACE.size)
         return Event(name, time_ns, texts[index])
+
+
+def joined(earlier: StoredEvents, later: StoredEvents) -> StoredEvents:
+    both = earlier | later
+    for name in earlier.keys() & later.keys():
+        (texts, numbers, latest_ns), more = earlier[name], later[name]
+        both[name] = texts + more[0], numbers + more[1], max(latest_ns, more[2])
+    return both
 
 
 @lru_cache(maxsize=64)  # most ranks have the same

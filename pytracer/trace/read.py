@@ -11,12 +11,13 @@ from typing import NamedTuple, get_args
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pytracer._readers import Outlines
 from pytracer.common.errors import PytracerError
 from pytracer.common.message import N_, _
 from pytracer.trace.event import undated
-from pytracer.trace.event_log import StoredEvents
+from pytracer.trace.event_log import StoredEvents, joined
 from pytracer.trace.events import Alive, Fact, Function, Logged, Past, Phase, StoredHistory
 from pytracer.trace.process import DAMAGE, Header, Origin, Process, Storage
 from pytracer.trace.schema import FORMAT_VERSION, LAYOUT
@@ -50,6 +51,17 @@ class File(NamedTuple):
     beside: ReadBeside | None = None  # reads that one's neighbours
 
 
+class Outline(Struct, frozen=True):
+    """A file as far as it was read. While no call is added, its `storage` stays the same object."""
+
+    header: Header
+    events: StoredEvents
+    storage: Storage
+    last_call_ns: int
+    bookmark: tuple[int, int, int]  # as pytracer._readers takes it
+    size: int
+
+
 def read_file(path: Path, whole: bool = False) -> Contents:
     """With `whole`, every call in the file counts as recent, however long the file is."""
     (found,) = read_files([File(str(path))], whole)
@@ -58,44 +70,58 @@ def read_file(path: Path, whole: bool = False) -> Contents:
     return found
 
 
-def read_files(files: Sequence[File], whole: bool = False) -> Iterator[Contents | NotATrace]:
+def read_files(
+    files: Sequence[File], whole: bool = False, kept: dict[str, Outline] | None = None
+) -> Iterator[Contents | NotATrace]:
+    """With the `kept` of an earlier call, a file that has gained only events is read from there."""
     names = [os.fsencode(path) if data is None else memoryview(data) for path, data, _ in files]
-    outlines, checked = Outlines(names, LAYOUT, not whole), dict[str, tuple[str, ...]]()
-    for file in files:
+    earlier = [kept.pop(file.path, None) if kept else None for file in files]
+    bookmarks = [own.bookmark if own and not own.storage.problem else None for own in earlier]
+    outlines, checked = Outlines(names, bookmarks, LAYOUT, not whole), dict[str, tuple[str, ...]]()
+    for file, before in zip(files, earlier, strict=True):
         try:
-            yield _read_next(outlines, file, checked)
+            outline = _read_next(outlines, file, before)
+            events = dict(outline.events)  # a process lets go of the texts that it has decoded
+            process = Process(
+                file.path, outline.header, events, outline.storage, outline.last_call_ns
+            )
+            _check(process, events, checked)
         except NotATrace as error:
             yield error
+        except DAMAGE as error:
+            yield NotATrace(_("{path} is damaged: {why}", path=file.path, why=error))
+        else:
+            if kept is not None and file.data is None:
+                kept[file.path] = outline
+            _identity, whole_bytes, _events = outline.bookmark
+            yield Contents(process, whole_bytes, cut_off=whole_bytes < outline.size)
 
 
-def _read_next(outlines: Outlines, file: File, checked: dict[str, tuple[str, ...]]) -> Contents:
+def _read_next(outlines: Outlines, file: File, before: Outline | None) -> Outline:
     path = file.path
     try:
-        outline = next(outlines)
+        read = next(outlines)
     except OSError as error:
         raise NotATrace(_("{path} cannot be read: {why}", path=path, why=error.strerror)) from None
     except ValueError:
         raise NotATrace(_why_malformed(Path(path), file.data)) from None
-    header_json, events, batches, last_call_ns, whole_bytes, size, identity, sketch = outline
+    header_json, events, batches, last_call_ns, bookmark, size, sketch, is_sequel = read
     header = _header(path, header_json)
     if events is None:
         raise NotATrace(_("{path} is damaged: its columns are not those of a trace", path=path))
+    if before and is_sequel:
+        return replace(before, events=joined(before.events, events), bookmark=bookmark, size=size)
     if batches < 2 and not (events or last_call_ns):  # the first holds only the dictionaries
         raise NotATrace(_("{path} is cut off before its first record", path=path))
-    extent = Extent(os.path.abspath(path), file.data, identity, whole_bytes)
+    extent = Extent(os.path.abspath(path), file.data, *bookmark[:2])
     sums, blocks = events.pop("past", None), events.pop("blocks", None)
-    try:
-        storage: Storage
-        if sketch and not (sums or blocks or "trimmed" in events):
-            storage = SketchedFile(extent, _PAST.decode(sketch[0]), *sketch[1:])
-        else:
-            past, index = sums and _PAST.decode(sums[0][-1]), blocks[0][-1] if blocks else ""
-            storage = CollectorsFile(extent, past, index, header, file.beside, _reopen)
-        process = Process(path, header, events, storage, last_call_ns)
-        _check(process, events, checked)
-    except DAMAGE as error:
-        raise NotATrace(_("{path} is damaged: {why}", path=path, why=error)) from None
-    return Contents(process, whole_bytes, cut_off=whole_bytes < size)
+    storage: Storage
+    if sketch and not (sums or blocks or "trimmed" in events):
+        storage = SketchedFile(extent, _PAST.decode(sketch[0]), *sketch[1:])
+    else:
+        past, index = sums and _PAST.decode(sums[0][-1]), blocks[0][-1] if blocks else ""
+        storage = CollectorsFile(extent, past, index, header, file.beside, _reopen)
+    return Outline(header, events, storage, last_call_ns, bookmark, size)
 
 
 def _check(process: Process, events: StoredEvents, checked: dict[str, tuple[str, ...]]) -> None:

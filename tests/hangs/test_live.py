@@ -8,7 +8,7 @@ import pytest
 
 import pytracer
 from support.hangs import flat, forked, marked_line, report_saying, running
-from support.processes import JOBS, PYTRACER, descendants, run, wait_until
+from support.processes import JOBS, PYTRACER, analysts_of, descendants, run, wait_until
 
 pytestmark = pytest.mark.usefixtures("native_hook")
 
@@ -81,6 +81,23 @@ def test_a_stall_is_said_once_and_so_is_its_end_and_the_job_is_unharmed(tmp_path
 
 
 @pytest.mark.slow
+def test_the_analysis_holds_memory_only_while_the_job_stands_still(tmp_path, traces):
+    job_then_more = ["sh", "-c", '"$@" && read line', "sh"]
+    command = [*job_then_more, *forked("0,1,2", "stalls/until_told.py", 2, 1)]
+
+    with running(command, traces, "--stall-after", 1, env={"SCRATCH": tmp_path}) as job:
+        job.wait_for("HOST STALL: rank 2")
+        (analyst,) = analysts_of(job.process.pid)
+        report_saying(traces, "rank 2", evidence="apart")  # a later round
+        assert analysts_of(job.process.pid) == [analyst]
+        job.tell()
+        job.wait_for("the sum is 6")
+        wait_until(lambda: not analyst.is_running() and not analysts_of(job.process.pid))
+        job.tell()
+
+        assert job.finish() == 0
+
+
 def test_abort_after_saves_the_evidence_and_ends_even_a_stopped_rank(tmp_path, traces):
     command = forked("0,1,2", "faults/stopped.py", 1)
 

@@ -57,6 +57,15 @@ def is_collector(process):
     return False
 
 
+def analysts_of(parent):
+    """Its children that give live verdicts."""
+    found = []
+    for child in psutil.Process(parent).children():
+        with contextlib.suppress(psutil.Error):
+            found += [child] * ("pytracer.collector.live.verdict" in child.cmdline())
+    return found
+
+
 @contextlib.contextmanager
 def started(command, env=None, **options):
     """On exit, kills the job, and lets its detached collectors finish the traces."""

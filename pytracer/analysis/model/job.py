@@ -25,8 +25,14 @@ _MOST_SILENT = 4
 class Job(Alignment):
     patience_ns = 12 * SECOND  # only time tells a long kernel from a stuck one
 
-    def __init__(self, trace: Trace, baseline: Trace | None = None, recorded: Job | None = None):
-        super().__init__(trace)
+    def __init__(
+        self,
+        trace: Trace,
+        baseline: Trace | None = None,
+        recorded: Job | None = None,
+        earlier: Job | None = None,
+    ):
+        super().__init__(trace, earlier)
         self.baseline = baseline  # a good run to compare with
         self._recorded = recorded
         self.times_all_history = False  # else stragglers are sought among the recent calls

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import json
 import math
 import time
 from collections.abc import Callable, Collection
@@ -11,12 +9,12 @@ from concurrent.futures import Future
 from enum import Enum
 from typing import Any
 
+from pytracer.collector.live.analyst import Analyst
 from pytracer.collector.live.boards import Board
 from pytracer.collector.live.bulletin import Bulletin, Occasion
 from pytracer.collector.live.family import Family
 from pytracer.common.message import N_, _, duration, sentences
 from pytracer.probe.background import in_background
-from pytracer.probe.children import ask, own_module
 
 _ANALYSIS_SECONDS = 600
 _FINAL_ANALYSIS_SECONDS = 20
@@ -40,6 +38,7 @@ class Announcer:
     ):
         self._family, self._board, self._bulletin = family, board, bulletin
         self._abort_on, self._say = abort_on, say
+        self._analyst = Analyst()
         self.standing: dict[str, str] = {}  # the last verdict in brief, until it clears
         self.ends_job = ""  # the kind of a verdict that calls for an abort
         self._cleared_at = math.inf  # of a stall whose end programs have yet to hear of
@@ -65,6 +64,9 @@ class Announcer:
         now = time.monotonic()
         if self._running and self._running[1].done():
             (reason, answer, began), self._running = self._running, None
+            # A job that goes on has new calls every time, and one that is done may run for hours.
+            if reason is not Reason.STALL or answer.result().get("kind") == "healthy":
+                self._analyst.dismiss()
             self._tell_of_clearing(answer.result(), began)
             # Analyses that find nothing new take an ever smaller share of a CPU.
             self._fruitless = 0 if self._tell(reason, answer.result()) else self._fruitless + 1
@@ -76,6 +78,7 @@ class Announcer:
 
     def resumed(self, for_good: bool) -> None:
         """The job has made progress, though perhaps only on its way down."""
+        self._analyst.dismiss()
         if self._announced_stall and for_good:
             self._say(
                 _(
@@ -114,6 +117,7 @@ class Announcer:
         )
 
     def close(self) -> None:
+        self._analyst.dismiss()
         self._bulletin.close()
 
     def _analyse_at_exit(self) -> dict[str, Any]:
@@ -130,12 +134,8 @@ class Announcer:
         return self._ask(self._board.gather(at_exit=False), _ANALYSIS_SECONDS) or {}
 
     def _ask(self, paths: list[str], seconds: float) -> dict[str, Any] | None:
-        """None if it failed or took too long, and empty if there is nothing to read."""
-        arguments = self._family.run, str(self._since_ns), ",".join(self.owners), *paths
-        with contextlib.suppress(OSError, ValueError):
-            answer = ask(own_module("pytracer.collector.live.verdict", *arguments), seconds)
-            return None if answer.status != 0 else dict(json.loads(answer.text))
-        return {}
+        job = {"run": self._family.run, "since_ns": self._since_ns, "owners": list(self.owners)}
+        return self._analyst.verdict({"paths": paths, **job}, seconds)
 
     def _publish(self, verdict: dict[str, Any], occasion: Occasion) -> None:
         self.standing = verdict["brief"] if occasion != "cleared" or verdict["proven"] else {}

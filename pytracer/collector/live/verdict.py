@@ -1,7 +1,8 @@
-"""The child process that analyses a running job. It prints one JSON object, or nothing."""
+"""The child process that analyses a running job. It answers each line of JSON with another."""
 
 from __future__ import annotations
 
+import gc
 import hashlib
 import json
 import os
@@ -9,7 +10,7 @@ import sys
 from dataclasses import replace
 
 from pytracer.analysis.finding import Finding, Kind, Ranked
-from pytracer.analysis.model import Diagnosis
+from pytracer.analysis.model import Diagnosis, Job
 from pytracer.api import diagnose_trace
 from pytracer.common.errors import PytracerError
 from pytracer.common.heap import prepare_for_many_traces
@@ -17,26 +18,37 @@ from pytracer.common.message import sentences
 from pytracer.common.ranges import fold
 from pytracer.ingest.sources import load_attempts
 from pytracer.report.text import render_text
+from pytracer.trace.read import Outline
 
 
-def current_report(
-    paths: list[str], run: str, since_ns: int, owners: list[str]
-) -> Diagnosis | None:
-    """On the last faulty attempt that was alive at `since_ns` or later, else on the last."""
-    try:
-        attempts = load_attempts(paths, run or None, owners)
-    except PytracerError:  # the store may have failed; the first path is this node's own
-        return current_report(paths[:1], run, since_ns, owners) if paths[1:] else None
-    latest = None
-    for trace in reversed(attempts):
-        traced = [process for process in trace.processes if process.sees.life]
-        here = [process for process in traced if process.header.host == os.uname().nodename]
-        if any(process.last_seen_ns >= since_ns for process in here or traced):
-            diagnosis = diagnose_trace(replace(trace, others=[]))
-            if diagnosis.report.exit_code == 1:
-                return diagnosis
-            latest = latest or diagnosis
-    return latest
+class Rounds:
+    """Keeps what it has read and aligned, so that a stalled job's calls are read only once."""
+
+    def __init__(self) -> None:
+        self._outlines: dict[str, Outline] = {}
+        self._jobs: dict[str, Job] = {}  # by attempt
+
+    def report(
+        self, paths: list[str], run: str, since_ns: int, owners: list[str]
+    ) -> Diagnosis | None:
+        """On the last faulty attempt that was alive at `since_ns` or later, else on the last."""
+        try:
+            attempts = load_attempts(paths, run or None, owners, self._outlines)
+        except PytracerError:  # the store may have failed; the first path is this node's own
+            return self.report(paths[:1], run, since_ns, owners) if paths[1:] else None
+        earlier, self._jobs, latest = self._jobs, {}, None
+        for trace in reversed(attempts):
+            traced = [process for process in trace.processes if process.sees.life]
+            here = [process for process in traced if process.header.host == os.uname().nodename]
+            if any(process.last_seen_ns >= since_ns for process in here or traced):
+                diagnosis = diagnose_trace(
+                    replace(trace, others=[]), earlier=earlier.get(trace.name)
+                )
+                self._jobs[trace.name] = diagnosis.job
+                if diagnosis.report.exit_code == 1:
+                    return diagnosis
+                latest = latest or diagnosis
+        return latest
 
 
 def _habit(verdict: Finding) -> str:
@@ -58,32 +70,39 @@ def _id(diagnosis: Diagnosis) -> str:
     return hashlib.sha256(f"{began_ns} {_identity(diagnosis.report)}".encode()).hexdigest()[:16]
 
 
-def main(paths: list[str], run: str, since_ns: int, owners: list[str]) -> None:
-    if diagnosis := current_report(paths, run, since_ns, owners):
-        report, verdict = diagnosis.report, diagnosis.report.verdict
-        warnings = [f for f in report.findings if f.kind is Kind.WARNING and f.may_be_cause]
-        answer = {
+def _answer(diagnosis: Diagnosis) -> dict[str, object]:
+    report, verdict = diagnosis.report, diagnosis.report.verdict
+    warnings = [f for f in report.findings if f.kind is Kind.WARNING and f.may_be_cause]
+    return {
+        "kind": verdict.kind.value,
+        "is_fault": report.exit_code == 1,
+        "proven": verdict.confidence == "proven",
+        "likely": verdict.confidence != "possible",
+        "identity": _identity(report),
+        # A rank that is slow at one line at every checkpoint needs no whole verdict each time.
+        "habit": _habit(verdict),
+        "summary": verdict.summary,
+        "warnings": [sentences(f.summary, *f.next_steps) for f in warnings],
+        "text": render_text(report),
+        "report": {**report.to_dict(), "id": _id(diagnosis)},
+        "brief": {
             "kind": verdict.kind.value,
-            "is_fault": report.exit_code == 1,
-            "proven": verdict.confidence == "proven",
-            "likely": verdict.confidence != "possible",
-            "identity": _identity(report),
-            # A rank that is slow at one line at every checkpoint needs no whole verdict each time.
-            "habit": _habit(verdict),
-            "summary": verdict.summary,
-            "warnings": [sentences(f.summary, *f.next_steps) for f in warnings],
-            "text": render_text(report),
-            "report": {**report.to_dict(), "id": _id(diagnosis)},
-            "brief": {
-                "kind": verdict.kind.value,
-                "confidence": verdict.confidence,
-                "culprits": fold(verdict.culprits[:64]),
-            },
-        }
-        print(json.dumps(answer), flush=True)
+            "confidence": verdict.confidence,
+            "culprits": fold(verdict.culprits[:64]),
+        },
+    }
+
+
+def main() -> None:
+    prepare_for_many_traces()
+    rounds = Rounds()
+    for number, line in enumerate(sys.stdin):
+        diagnosis = rounds.report(**json.loads(line))
+        print(json.dumps(_answer(diagnosis) if diagnosis else {}), flush=True)
+        if number:
+            gc.collect()  # the round before
+    os._exit(0)  # freeing a large job takes a second
 
 
 if __name__ == "__main__":
-    prepare_for_many_traces()
-    main(sys.argv[4:], sys.argv[1], int(sys.argv[2]), sys.argv[3].split(","))
-    os._exit(0)  # freeing a large job takes a second
+    main()

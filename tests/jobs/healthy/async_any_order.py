@@ -17,3 +17,4 @@ if RANK == 1:
 for work in works:
     work.wait()
 dist.barrier()
+dist.destroy_process_group()  # or torch can abort at exit, while gloo frees the last tensor

@@ -24,3 +24,4 @@ for work in dist.batch_isend_irecv(ring):
     work.wait()
 with torch._subclasses.FakeTensorMode():
     dist.all_reduce(torch.ones(99))
+dist.destroy_process_group()  # or torch can abort at exit, while gloo frees the last tensor

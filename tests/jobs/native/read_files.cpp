@@ -24,7 +24,7 @@ void readTrace(const std::string& path) {
     // The bindings refuse any layout but their own.
     const auto& widths = CallTable::kWidths;
     if (outline.widths() != std::vector<size_t>(widths.begin(), widths.end())) return;
-    readOutline(file, outline, true);
+    readOutline(file, outline, true, 0);
 
     FileWindow whole(path, UINT64_MAX);  // past bad checksums too, which a stranger could mend
     const auto calls = readCalls(whole, 0);

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from pytracer._readers import Survey
 from pytracer.analysis.model.calls.compare import Balance, Reference
 from pytracer.analysis.model.calls.recall import Recall
 from pytracer.analysis.model.calls.send_recv import MessageMatcher
-from pytracer.analysis.model.calls.unfinished import Progress
+from pytracer.analysis.model.calls.survey import context_of
+from pytracer.analysis.model.calls.unfinished import Progress, Standing, standing_of
 from pytracer.analysis.model.error_kinds import Failure
 from pytracer.analysis.model.state import GroupState, Member, RankState, Wait
 from pytracer.analysis.model.timing.samples import Samples
@@ -21,6 +23,12 @@ from pytracer.trace.past import weighted_balances
 from pytracer.trace.process import Process
 from pytracer.trace.signatures import exchange_balance
 from pytracer.trace.vocabulary import Layer
+
+# What a stalled or ending job goes on recording. None of it bears on how the calls line up.
+_EVENTS_OF_A_STALL = {
+    *("alive", "snapshot", "process", "devices", "source", "function", "warning"),
+    *("asked_to_end", "exception", "shutdown", "exit"),
+}
 
 
 class _Part(NamedTuple):
@@ -40,7 +48,7 @@ class _Part(NamedTuple):
 class Aligner:
     def __init__(self, recall: Recall, any_trimmed: bool, checks_past: bool) -> None:
         """With `checks_past` it adds to `recall` what the sums of old calls leave in doubt."""
-        self._recall, self._checks_past = recall, checks_past
+        self.recall, self._checks_past = recall, checks_past
         self._recent_exchanges: dict[GroupState, list[tuple[Member, Column, Column]]] = defaultdict(
             list
         )
@@ -48,6 +56,7 @@ class Aligner:
             defaultdict(Reference) if any_trimmed else None
         )
         self.ranks: dict[int, RankState] = {}
+        self._standings: dict[int, Standing] = {}
         self.groups: dict[str, GroupState] = {}
         self._references: dict[GroupState, Reference] = defaultdict(Reference)
         self._balances: dict[GroupState, Balance] = defaultdict(Balance)
@@ -55,15 +64,18 @@ class Aligner:
         self.samples = Samples()
 
     def add(self, state: RankState, survey: Survey) -> None:
-        self.ranks[state.rank] = state
-        groups = self._join_groups(state.rank, state.process)
-        progress = Progress(state, survey)
-        for part in map(_Part._make, progress.survey.parts()):
+        process = state.process
+        groups = self._join_groups(state.rank, process)
+        progress = Progress(state, standing_of(survey, process))
+        if not progress.marks_are_fresh:
+            survey = Survey(survey.calls, context_of(process, trusts_poller=False))
+            progress = Progress(state, standing_of(survey, process, trusts_poller=False))
+        calls = Calls.in_table(survey.calls)
+        for part in map(_Part._make, survey.parts()):
             if group := groups.get(part.group_id):
-                self._add_part(group, group.members[state.rank], progress.calls, part)
-        state.waits = progress.waits(groups)
-        self.samples.add(state.rank, state.process, survey.timings, groups)
-        _apply_stated_positions(state, groups)
+                self._add_part(group, group.members[state.rank], calls, part)
+        self.samples.add(state.rank, process, survey.timings, groups)
+        self._settle(state, progress, groups)
         for group in groups.values():
             if group.all_seen:
                 self._close(group)
@@ -71,6 +83,27 @@ class Aligner:
     def finish(self) -> None:
         for group in list(self._references):
             self._close(group)
+        self._messages.drop_unpaired()
+
+    def carry_over(self, states: Sequence[RankState]) -> bool:
+        """To the same ranks at a later time, if their calls are as they were."""
+        earlier = [_basis(state) for state in self.ranks.values()]
+        if earlier != list(map(_basis, states)):
+            return False
+        progresses = [Progress(state, self._standings[state.rank]) for state in states]
+        if any(own.marks_are_fresh != own.standing.trusts_poller for own in progresses):
+            return False
+        for state, progress in zip(states, progresses, strict=True):
+            groups = {id_: self.groups[own.key] for id_, own in state.process.groups.items()}
+            for group in groups.values():
+                group.members[state.rank].process = state.process
+            self._settle(state, progress, groups)
+        return True
+
+    def _settle(self, state: RankState, progress: Progress, groups: dict[int, GroupState]) -> None:
+        self.ranks[state.rank], self._standings[state.rank] = state, progress.standing
+        state.waits = progress.waits(groups)
+        _apply_stated_positions(state, groups)
 
     def _join_groups(self, rank: int, process: Process) -> dict[int, GroupState]:
         exact = process.sees.every_call and not process.cut_off
@@ -116,13 +149,19 @@ class Aligner:
             self._recent_exchanges.pop(group, []),
         )
         if self._checks_past and reference:
-            self._recall.compare_collectives(group, reference)
+            self.recall.compare_collectives(group, reference)
             if group.all_seen:
-                self._recall.compare_exchanges(group, exchanges)
-        group.agreed_through = self._recall.agreed.get(group.group.key, 0)
+                self.recall.compare_exchanges(group, exchanges)
+        group.agreed_through = self.recall.agreed.get(group.group.key, 0)
         balance = self._balances.pop(group, None)
         if balance and balance.members == group.group.size:
             group.unbalanced_at = balance.first_unbalanced()
+
+
+def _basis(state: RankState) -> tuple[object, ...]:
+    process = state.process
+    counts = {name: n for name, n in process.counts().items() if name not in _EVENTS_OF_A_STALL}
+    return state.rank, process.storage, process.cut_off, counts
 
 
 def _compare_digests(reference: Reference, member: Member, part: _Part) -> None:

@@ -27,18 +27,21 @@ _ROWS_OF_CONTEXT = 200_000
 
 
 class Alignment:
-    def __init__(self, trace: Trace):
+    def __init__(self, trace: Trace, earlier: Alignment | None = None):
+        """`earlier` is of the same job. It is taken apart, to spare reading the calls again."""
         self.trace = trace
         self.unordered_hosts: set[str] = set()  # nothing ties their clocks to the others'
-        self._recall = Recall()
-        aligner = self._aligned(checks_past=any(p.storage.past for p in trace.processes))
-        if self._recall.is_needed:
-            aligner = self._aligned(checks_past=False)
+        if earlier and earlier._aligner.carry_over(self._new_states()):
+            aligner = earlier._aligner
+        else:
+            aligner = self._aligned(Recall(), any(p.storage.past for p in trace.processes))
+            if aligner.recall.is_needed:
+                aligner = self._aligned(aligner.recall, checks_past=False)
+        self._aligner: Aligner = aligner
         self.has_unread_past = bool(trace.unread)
         self.ranks = aligner.ranks
         self.samples = aligner.samples
         self.groups = list(aligner.groups.values())
-        self._groups_by_key = aligner.groups
         add_inferred_waits(self.groups, self.ranks)
         add_teardown_waits(self.groups, self.ranks)
         self.calls_of = lru_cache(maxsize=8)(self._calls_in_view)
@@ -46,20 +49,25 @@ class Alignment:
         for group in self.groups:
             restore_divergence(group, self.collectives_of)
 
-    def _aligned(self, checks_past: bool) -> Aligner:
-        trace, snapshots = self.trace, _snapshots_of(self.trace)
-        any_trimmed = not checks_past and any(p.latest(Trimmed) for p in trace.processes)
-        aligner = Aligner(self._recall, any_trimmed, checks_past)
-        surveys = surveys_of(list(trace.ranks.values()), self._recall)
-        for rank, process in counted(trace.ranks.items(), "aligning", "rank"):
-            own = snapshots.get((process.header.host, process.header.pid), ())
-            aligner.add(RankState(rank, process, snapshots=own), next(surveys))
+    def _aligned(self, recall: Recall, checks_past: bool) -> Aligner:
+        any_trimmed = not checks_past and any(p.latest(Trimmed) for p in self.trace.processes)
+        aligner = Aligner(recall, any_trimmed, checks_past)
+        surveys = surveys_of(list(self.trace.ranks.values()), recall)
+        for state in counted(self._new_states(), "aligning", "rank"):
+            aligner.add(state, next(surveys))
         aligner.finish()
         return aligner
 
+    def _new_states(self) -> list[RankState]:
+        snapshots = _snapshots_of(self.trace)
+        return [
+            RankState(rank, own, snapshots=snapshots.get((own.header.host, own.header.pid), ()))
+            for rank, own in self.trace.ranks.items()
+        ]
+
     def _calls_in_view(self, process: Process) -> Calls:
         """Those that were aligned."""
-        return process.calls(self._recall.of(process))
+        return process.calls(self._aligner.recall.of(process))
 
     def _history(self, member: Member, seq: int, whole: bool = False) -> Calls:
         """Those that were aligned, and a long stretch before a position, or all before it."""
@@ -70,7 +78,7 @@ class Alignment:
         earlier = blocks[: blocks.index(later[0]) + 1] if later else blocks
         rows = np.cumsum([block.rows for block in reversed(earlier)])
         count = len(earlier) if whole else int(rows.searchsorted(_ROWS_OF_CONTEXT)) + 1
-        wanted = {*earlier[-count:], *self._recall.of(process)}
+        wanted = {*earlier[-count:], *self._aligner.recall.of(process)}
         return process.calls([block for block in blocks if block in wanted])
 
     @cached_property
@@ -129,7 +137,7 @@ class Alignment:
 
     def group_of(self, rank: int, call: Call) -> GroupState | None:
         group = self.ranks[rank].process.groups.get(call.group)
-        return self._groups_by_key[group.key] if group else None
+        return self._aligner.groups[group.key] if group else None
 
     def collectives_of(self, member: Member, around: int = 0) -> Calls:
         """Reads the member's file again, so it is for the few ranks that a report speaks of."""

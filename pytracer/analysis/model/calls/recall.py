@@ -13,7 +13,7 @@ from pytracer.trace.calls import Calls, Column
 from pytracer.trace.events import Block, GroupSums
 from pytracer.trace.history import FINEST_STRIDE, History, mixed
 from pytracer.trace.past import as_int64
-from pytracer.trace.process import Process
+from pytracer.trace.process import Process, Storage
 from pytracer.trace.signatures import differences, signatures
 from pytracer.trace.trace import holds_position
 from pytracer.trace.vocabulary import Op
@@ -24,19 +24,19 @@ _EVERYTHING = 2**63
 
 class Recall:
     def __init__(self) -> None:
-        self.blocks: dict[Process, set[Block]] = defaultdict(set)
+        self.blocks: dict[Storage, set[Block]] = defaultdict(set)
         self.agreed: dict[str, int] = {}  # by group: the position up to which its members agree
         self.is_needed = False
 
     def of(self, process: Process) -> list[Block]:
-        if process not in self.blocks:
+        if process.storage not in self.blocks:
             return []
-        return sorted(self.blocks[process], key=lambda block: (block.volume, block.offset))
+        return sorted(self.blocks[process.storage], key=lambda block: (block.volume, block.offset))
 
     def everything_of(self, processes: Iterable[Process]) -> None:
         self.is_needed = True
         for process in processes:
-            self.blocks[process].update(process.storage.blocks)
+            self.blocks[process.storage].update(process.storage.blocks)
 
     def compare_collectives(self, group: GroupState, reference: Reference) -> None:
         """`reference` has the signatures of the calls that were read."""
@@ -60,7 +60,7 @@ class Recall:
             dropped = _dropped_through(member)
             start = min(after, dropped) if through - after > 1 and dropped else after
             found = blocks_between(member, start - FINEST_STRIDE, through + FINEST_STRIDE)
-            self.blocks[member.process].update(found)
+            self.blocks[member.process.storage].update(found)
 
     def compare_exchanges(
         self, group: GroupState, recent: Sequence[tuple[Member, Column, Column]]

@@ -65,6 +65,9 @@ class MessageMatcher:
                 ):
                     self._recall.everything_of([side.member.process, other.member.process])
 
+    def drop_unpaired(self) -> None:
+        self._unpaired.clear()
+
 
 def _total(member: Member, peer: int, op: Op, ids: Column, digests: Column) -> int:
     past, channel = member.process.storage.past or Past(), (member.group_id, peer, op == Op.SEND)

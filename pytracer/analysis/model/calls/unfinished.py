@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from pytracer._readers import Survey
 from pytracer.analysis.model.calls.device_progress import is_fresh, last_poll_ns
-from pytracer.analysis.model.calls.survey import context_of
 from pytracer.analysis.model.error_kinds import Failure, classify
 from pytracer.analysis.model.state import GroupState, RankState, Wait
 from pytracer.trace.calls import Call, Calls
+from pytracer.trace.process import Process
 from pytracer.trace.vocabulary import Flag
 
 
@@ -25,37 +25,52 @@ class _Pending(NamedTuple):
     device: tuple[int, int] | None  # when the device began it, and when that last got on
 
 
+class Standing(NamedTuple):
+    """How far a rank's calls got. It is small enough to keep, unlike its survey."""
+
+    flags_seen: int
+    unsummed_calls: int
+    active_ns: int
+    usual_wait_ns: int
+    completion_unknown: bool
+    failure: tuple[int, int] | None  # when, and the id that has the error's text
+    standstill: tuple[int, int] | None  # when the device last answered, and last got on
+    pending: list[tuple[_Pending, Call]]
+    main_thread_calls: bool
+    trusts_poller: bool
+
+
+def standing_of(survey: Survey, process: Process, trusts_poller: bool = True) -> Standing:
+    calls, main = Calls.in_table(survey.calls), process.header.pid
+    pending = [(own, calls.row(own.row)) for own in map(_Pending._make, survey.pending())]
+    main_thread_calls = 0 < main < 2**31 and survey.has_thread(main)
+    return Standing(*survey.summary(), pending, main_thread_calls, trusts_poller)
+
+
 class Progress:
-    """Fills in how far the rank got. `survey` differs from the one given if marks are stale."""
+    """Fills in how far the rank got, as of its latest events."""
 
-    def __init__(self, state: RankState, survey: Survey):
-        self._state = state
-        self._polled_ns = state.until_ns
-        standstill = self._adopt(survey)
-        if standstill is None:
-            return
-        answered_ns, moved_ns = standstill
-        self._polled_ns = max(answered_ns, last_poll_ns(state, moved_ns))
-        if not is_fresh(state, self._polled_ns, moved_ns):
-            self._adopt(Survey(survey.calls, context_of(state.process, trusts_poller=False)))
-
-    def _adopt(self, survey: Survey) -> tuple[int, int] | None:
-        state, past = self._state, self._state.process.storage.past
-        self.survey, self.calls = survey, Calls.in_table(survey.calls)
-        flags, calls, active_ns, usual_ns, is_unknown, failure, standstill = survey.summary()
-        state.flags_seen, state.active_ns, state.usual_wait_ns = flags, active_ns, usual_ns
-        state.calls, state.completion_unknown = calls + (past.calls if past else 0), is_unknown
-        if failure:
+    def __init__(self, state: RankState, standing: Standing):
+        self._state, self.standing = state, standing
+        past = state.process.storage.past
+        state.flags_seen, state.active_ns = standing.flags_seen, standing.active_ns
+        state.usual_wait_ns = standing.usual_wait_ns
+        state.calls = standing.unsummed_calls + (past.calls if past else 0)
+        state.completion_unknown = standing.completion_unknown
+        if failure := standing.failure:
             state.failed_ns, state.failure = failure[0], self._failure(failure[1])
-        return standstill
+        self._polled_ns, self.marks_are_fresh = state.until_ns, True
+        if standing.standstill:
+            answered_ns, moved_ns = standing.standstill
+            self._polled_ns = max(answered_ns, last_poll_ns(state, moved_ns))
+            self.marks_are_fresh = is_fresh(state, self._polled_ns, moved_ns)
 
     def _failure(self, call: int) -> Failure:
         return classify(self._state.process.error_text(call))
 
     def waits(self, groups: dict[int, GroupState]) -> list[Wait]:
         waits = []
-        for pending in map(_Pending._make, self.survey.pending()):
-            call = self.calls.row(pending.row)
+        for pending, call in self.standing.pending:
             if group := groups.get(call.group):
                 waits.append(self._wait(pending, call, group))
         return [replace(w, blocked=False) if self._is_posted_early(w, waits) else w for w in waits]
@@ -104,7 +119,5 @@ class Progress:
         return bool(ending and ending.clean) or (state.came_to_destroy and state.left_cleanly)
 
     def _is_aside(self, call: Call) -> bool:
-        main = self._state.process.header.pid
-        if call.thread in (0, main) or call.has(Flag.IN_BACKWARD):
-            return False
-        return 0 < main < 2**31 and self.survey.has_thread(main)
+        is_main = call.thread in (0, self._state.process.header.pid) or call.has(Flag.IN_BACKWARD)
+        return self.standing.main_thread_calls and not is_main
