@@ -17,9 +17,10 @@ using TensorQuery = int32_t (*)(const void* tensor, T* answer);
 
 struct Layout {
     PyObject *boxType, *tensorType, *parameterType;
-    PyObject* groups;  // by address: for the CPU and for devices, an id and whether it is on gloo
-    TensorQuery<int64_t> numel;
+    PyObject* groups;  // by address: for the CPU and for devices, an id, whether on gloo, the size
+    TensorQuery<int64_t> numel, dimensions;
     TensorQuery<int32_t> dtype, deviceType;
+    int32_t (*size)(const void* tensor, int64_t dimension, int64_t* answer);
     int32_t value;     // in a pybind11 instance: the pointer to its C++ object
     int32_t slots;     // in a TorchScript object: the vector of its attributes
     int32_t reduceOp;  // in a c10d::ReduceOp: its code
@@ -29,13 +30,18 @@ struct Layout {
 
 // Indices of an op's arguments, or -1.
 struct Plan {
-    int8_t op, flags, count, group, output, input, reduceOp, peer, tag, async, isAsyncByDefault;
+    int8_t op, flags, count;
+    int8_t group, output, input, reduceOp, peer, tag, sendSizes, receiveSizes, async;
+    int8_t isAsyncByDefault;
 };
 
 constexpr int32_t kMostDtypes = 128;
+constexpr uint32_t kMostSplits = 8192;
 
 Layout g_layout;
 uint8_t g_dtypes[kMostDtypes];  // by torch's code: ours plus 1, once it has been learnt
+// Of the call that is being described, under the GIL.
+int64_t g_splits[kMostSplits];
 
 const char* pointerAt(const void* object, int32_t offset) {
     const char* pointer = nullptr;
@@ -66,13 +72,13 @@ struct Tensors {
     int64_t elements = 0;
     int32_t dtype = -1, device = -1;  // the last one's, and the first one's
 
-    // A tensor or a list of them. False for anything else.
+    // A tensor, or lists of them. False for anything else.
     bool add(PyObject* value) {
         if (!PyList_CheckExact(value)) return addOne(tensorIn(value));
         for (Py_ssize_t i = 0; i < PyList_Size(value); ++i) {
-            if (!addOne(tensorIn(PyList_GetItem(value, i)))) return false;
+            if (!add(PyList_GetItem(value, i))) return false;
         }
-        return dtype >= 0;
+        return true;
     }
 
     bool addOne(const void* tensor) {
@@ -83,6 +89,64 @@ struct Tensors {
                (device >= 0 || !g_layout.deviceType(tensor, &device));
     }
 };
+
+// These follow csrc/torch/signature.h, and return false for what they cannot read.
+
+bool append(int64_t count, Call& call) {
+    if (call.splitCount == kMostSplits) return false;
+    g_splits[call.splitCount++] = count;
+    return true;
+}
+
+bool appendCounts(PyObject* tensors, Call& call) {
+    if (!PyList_CheckExact(tensors)) return false;
+    for (Py_ssize_t i = 0; i < PyList_Size(tensors); ++i) {
+        Tensors own;
+        if (!own.add(PyList_GetItem(tensors, i)) || !append(own.elements, call)) return false;
+    }
+    return true;
+}
+
+bool readShares(PyObject* value, Call& call) {
+    if (!PyList_CheckExact(value) || PyList_Size(value) != 1) return true;
+    if (!appendCounts(PyList_GetItem(value, 0), call)) return false;
+    for (uint32_t i = 1; i < call.splitCount; ++i) {
+        if (g_splits[i] != g_splits[0]) return true;
+    }
+    call.splitCount = 0;
+    return true;
+}
+
+bool appendRows(PyObject* value, int64_t elements, PyObject* sizes, long members, Call& call) {
+    const void* tensor = tensorIn(value);
+    int64_t dimensions, rows = 1;
+    if (!tensor || g_layout.dimensions(tensor, &dimensions)) return false;
+    if (dimensions && g_layout.size(tensor, 0, &rows)) return false;
+    const Py_ssize_t given = PyList_Size(sizes);
+    const uint64_t rowElements = rows ? elements / rows : 0;
+    for (Py_ssize_t i = 0; i < (given ? given : members); ++i) {
+        const int64_t count =
+            given ? PyLong_AsLongLong(PyList_GetItem(sizes, i)) * rowElements : elements / members;
+        if (!append(count, call)) return false;
+    }
+    return true;
+}
+
+bool readSplits(const Plan& plan, PyObject* arguments, long members, Call& call) {
+    const auto at = [&](int index) { return PyTuple_GetItem(arguments, index); };
+    PyObject *output = at(plan.output), *input = at(plan.input);
+    call.splits = g_splits;
+    if (call.flags & kCoalesced) return true;
+    if (call.op == Op::AllGather) return readShares(output, call);
+    if (call.op == Op::ReduceScatter) return readShares(input, call);
+    if (call.op != Op::AllToAll) return true;
+    if (plan.sendSizes < 0) return appendCounts(input, call) && appendCounts(output, call);
+    PyObject *sent = at(plan.sendSizes), *received = at(plan.receiveSizes);
+    if (!PyList_CheckExact(sent) || !PyList_CheckExact(received)) return false;
+    if (!PyList_Size(sent) && !PyList_Size(received)) return true;
+    return appendRows(input, call.countIn, sent, members, call) &&
+           appendRows(output, call.countOut, received, members, call);
+}
 
 // A borrowed tuple, or null.
 PyObject* sideOf(PyObject* group, bool onDevice) {
@@ -102,17 +166,23 @@ bool describe(const Plan& plan, PyObject* arguments, Call& call, bool& onGloo) {
     } else if (!input.add(at(plan.input))) {
         return false;
     }
-    const bool onDevice = output.device != g_layout.cpu;
+    // Gather and scatter have an empty list on all members but the root.
+    const int32_t device = output.device >= 0 ? output.device : input.device;
+    const int32_t dtype = input.dtype >= 0 ? input.dtype : output.dtype;
+    const bool onDevice = device != g_layout.cpu;
     PyObject* side = sideOf(at(plan.group), onDevice);
-    if (!side || output.device == g_layout.meta || !g_dtypes[input.dtype]) return false;
+    if (!side || device == g_layout.meta || dtype < 0 || !g_dtypes[dtype]) return false;
     const bool hasGloo = PyTuple_GetItem(side, 1) == Py_True;
     onGloo = hasGloo && !onDevice;
     call.op = Op(plan.op);
     call.group = PyLong_AsLong(PyTuple_GetItem(side, 0));
-    call.dtype = Dtype(g_dtypes[input.dtype] - 1);
-    call.countIn = input.elements;
-    call.countOut = output.elements;
     call.flags |= plan.flags;
+    if (call.op != Op::Barrier && call.op != Op::MonitoredBarrier) {  // their tensor is a dummy
+        call.dtype = Dtype(g_dtypes[dtype] - 1);
+        call.countIn = input.elements;
+        call.countOut = output.elements;
+    }
+    if (!readSplits(plan, arguments, PyLong_AsLong(PyTuple_GetItem(side, 2)), call)) return false;
     if (plan.async >= 0 &&
         (plan.async < given ? at(plan.async) == Py_True : plan.isAsyncByDefault)) {
         call.flags |= kAsync;

@@ -20,6 +20,7 @@ from pytracer.common.installation import native_directory
 _WORD, _SLOT_BYTES = 8, 16
 _MOST_BYTES = 160  # into an object
 _REDUCTIONS = {"PRODUCT": 2, "MIN": 3, "MAX": 4, "BOR": 6, "BXOR": 7}
+_QUERIES = ("numel", "dim", "dtype", "device_type", "size")
 _Read = Callable[[int, int], bytes]
 
 
@@ -48,16 +49,14 @@ def load_quick_reader(torch: Any, group: Any, groups: Mapping[int, Any]) -> Quic
         with open("/proc/self/mem", "rb", buffering=0) as memory:
             offsets = _offsets(torch, group, lambda at, size: os.pread(memory.fileno(), size, at))
         shim = ctypes.PyDLL(os.path.join(os.path.dirname(torch.__file__), "lib/libtorch_cpu.so"))
-        queries = [
-            getattr(shim, f"aoti_torch_get_{of}") for of in ("numel", "dtype", "device_type")
-        ]
+        queries = [getattr(shim, f"aoti_torch_get_{of}") for of in _QUERIES]
         devices = shim.aoti_torch_device_type_cpu(), shim.aoti_torch_device_type_meta()
         module = _extension()
     except Exception:  # an old torch lacks one thing, and a new one may differ in any
         return None
     objects = map(id, (torch._C.ScriptObject, torch.Tensor, torch.nn.Parameter, groups))
     functions = (ctypes.cast(query, ctypes.c_void_p).value for query in queries)
-    is_set = module.set_layout(struct.pack("7P6i", *objects, *functions, *offsets, *devices))
+    is_set = module.set_layout(struct.pack("9P6i", *objects, *functions, *offsets, *devices))
     return module if is_set else None
 
 

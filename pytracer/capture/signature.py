@@ -54,28 +54,20 @@ class Signature:
         self._sizes = named("input_split_sizes"), named("output_split_sizes")
         # Tensors come before the group: one for an op in place, else the output and the input.
         self._tensors = [i for i, type_ in enumerate(types[: self.group]) if "Tensor" in type_]
+        self.plan = self._plan() if self._tensors and self.group is not None else b""
         if self.op in (Op.BARRIER, Op.MONITORED_BARRIER):
             self._tensors = []
-        self.plan = self._plan(types) if self._tensors and self.group is not None else b""
 
-    def _plan(self, types: list[str]) -> bytes:
-        """`Plan` of csrc/boxes, or nothing if a call may have splits or needs its source found."""
-        has_lists = any(types[index] != "Tensor" for index in self._tensors)
-        has_splits = self._has_splits and (has_lists or self.op == Op.ALL_TO_ALL)
-        if has_splits or (self.op == Op.RECV and self._peer is None):
+    def _plan(self) -> bytes:
+        """`Plan` of csrc/boxes, or nothing if a call needs its source found."""
+        if self.op == Op.RECV and self._peer is None:
             return b""
-        needed = (
-            self.group,
-            self._tensors[0],
-            self._tensors[-1],
-            self._reduce_op,
-            self._peer,
-            self._tag,
-        )
+        tensors = self._tensors[0], self._tensors[-1]
+        needed = self.group, *tensors, self._reduce_op, self._peer, self._tag, *self._sizes
         indices = [-1 if index is None else index for index in (*needed, self._async)]
         is_async = self._async is not None and bool(self._defaults[self._async])
         return struct.pack(
-            "11b", self._code, self._flags, max(indices[:-1]) + 1, *indices, is_async
+            "13b", self._code, self._flags, max(indices[:-1]) + 1, *indices, is_async
         )
 
     def read(self, given: tuple[Any, ...], group: int, size: int, flags: int) -> NativeCall:

@@ -3,6 +3,7 @@
 import pytracer
 
 COMPARED = ("op", "seq", "group", "dtype", "reduce_op", "count_in", "count_out", "peer", "tag")
+COMPARED += ("splits",)
 
 
 def test_it_records_what_the_other_ways_do(launcher, tmp_path):
@@ -21,6 +22,7 @@ def test_it_records_what_the_other_ways_do(launcher, tmp_path):
 
     quick, asked = run("python", "quick")
 
-    assert len(quick) >= 40
+    assert len(quick) >= 60
+    assert {(3, 6, 6, 6), (1, 2), (2, 2, 2, 2)} <= {own[COMPARED.index("splits")] for own in quick}
     assert quick == run("python", "asking")[0] == run("native", "quick")[0]
     assert asked == ["all_reduce", "all_reduce"]  # the one that failed, and the subclass
