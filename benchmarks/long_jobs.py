@@ -16,10 +16,10 @@ def after(hours, most_seconds, most_megabytes=None, wrong_at=None):
     with tempfile.TemporaryDirectory() as scratch:
         write_long_job(traces := Path(scratch, "traces"), RANKS, hours * HOUR, CULPRIT, wrong_at)
         whole, live = analyze(traces, 5), analyze(traces, 5, live=True)
-        later = later_round(traces, 5)
+        later, held = later_round(traces, 5)
     show("analyze", whole.seconds, "s", at_most=most_seconds)
     show("live verdict", live.seconds, "s", at_most=most_seconds)
-    show("live verdict, later in the stall", later, "s")
+    show("live verdict, later in the stall", later, "s", note=f"{held:.0f} MB between rounds")
     show("memory of analyze", whole.megabytes, "MB", at_most=most_megabytes)
     return whole
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pytracer.analysis.engine import judge
 from pytracer.analysis.finding import Finding, Kind, Ranked, warning
 from pytracer.analysis.model import Diagnosis, Job
+from pytracer.analysis.model.calls.align import Aligner
 from pytracer.common.errors import PytracerError
 from pytracer.common.message import _
 from pytracer.ingest.paths import PathLike
@@ -53,7 +54,7 @@ def diagnose_trace(
     trace: Trace,
     baseline: Trace | None = None,
     stragglers: bool = False,
-    earlier: Job | None = None,
+    earlier: Aligner | None = None,
 ) -> Diagnosis:
     try:
         recorded = Job(trace, baseline, earlier=earlier)

@@ -19,3 +19,10 @@ def prepare_for_many_traces() -> None:
     """What they are read into stays until the process ends, so there is little to collect."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, _YOUNG_COLLECTIONS_PER_OLD)
     keep_freed_memory()
+
+
+def give_back_freed_memory() -> None:
+    """Before a long wait beside the job."""
+    gc.collect()
+    if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        malloc_trim(0)

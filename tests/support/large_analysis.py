@@ -12,7 +12,7 @@ from pytracer.trace.calls import Calls
 from pytracer.trace.process import Event
 from pytracer.trace.write import encode_batch
 from support.figures import measure
-from support.processes import PYTRACER
+from support.processes import PYTRACER, analysts_of
 
 CULPRIT = 100
 
@@ -38,7 +38,7 @@ def analyze(directory, repeats, expected=("mismatch", [CULPRIT]), live=False):
 
 
 def later_round(directory, repeats):
-    """The median seconds of a live verdict after the first, with a sign of life from each rank."""
+    """The median seconds of a live verdict after the first, and the megabytes held in between."""
     analyst, seconds = Analyst(), []
     first = analyst.verdict(question_about(directory), 600)
     alive = encode_batch(Calls.of(()), [Event("alive", time.time_ns(), {})])
@@ -46,9 +46,12 @@ def later_round(directory, repeats):
         for path in Path(directory).glob("rank*"):
             with path.open("ab") as file:
                 file.write(alive)
+        time.sleep(1)  # rounds are seconds apart
+        (child,) = analysts_of(os.getpid())
+        held = child.memory_info().rss / 1e6
         began = time.perf_counter()
         answer = analyst.verdict(question_about(directory), 600)
         seconds.append(time.perf_counter() - began)
         assert answer["brief"] == first["brief"], answer
     analyst.dismiss()
-    return statistics.median(seconds)
+    return statistics.median(seconds), held

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pytracer.analysis.finding import Ranked
+from pytracer.analysis.model.calls.align import Aligner
 from pytracer.analysis.model.calls.alignment import Alignment
 from pytracer.analysis.model.log_messages import LogMessages
 from pytracer.analysis.model.processes.deaths import Death, first_death
@@ -30,7 +31,7 @@ class Job(Alignment):
         trace: Trace,
         baseline: Trace | None = None,
         recorded: Job | None = None,
-        earlier: Job | None = None,
+        earlier: Aligner | None = None,
     ):
         super().__init__(trace, earlier)
         self.baseline = baseline  # a good run to compare with

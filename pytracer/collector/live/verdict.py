@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import hashlib
 import json
 import os
@@ -10,10 +9,11 @@ import sys
 from dataclasses import replace
 
 from pytracer.analysis.finding import Finding, Kind, Ranked
-from pytracer.analysis.model import Diagnosis, Job
+from pytracer.analysis.model import Diagnosis
+from pytracer.analysis.model.calls.align import Aligner
 from pytracer.api import diagnose_trace
 from pytracer.common.errors import PytracerError
-from pytracer.common.heap import prepare_for_many_traces
+from pytracer.common.heap import give_back_freed_memory, prepare_for_many_traces
 from pytracer.common.message import sentences
 from pytracer.common.ranges import fold
 from pytracer.ingest.sources import load_attempts
@@ -26,7 +26,7 @@ class Rounds:
 
     def __init__(self) -> None:
         self._outlines: dict[str, Outline] = {}
-        self._jobs: dict[str, Job] = {}  # by attempt
+        self._aligners: dict[str, Aligner] = {}  # by attempt
 
     def report(
         self, paths: list[str], run: str, since_ns: int, owners: list[str]
@@ -36,7 +36,7 @@ class Rounds:
             attempts = load_attempts(paths, run or None, owners, self._outlines)
         except PytracerError:  # the store may have failed; the first path is this node's own
             return self.report(paths[:1], run, since_ns, owners) if paths[1:] else None
-        earlier, self._jobs, latest = self._jobs, {}, None
+        earlier, self._aligners, latest = self._aligners, {}, None
         for trace in reversed(attempts):
             traced = [process for process in trace.processes if process.sees.life]
             here = [process for process in traced if process.header.host == os.uname().nodename]
@@ -44,7 +44,7 @@ class Rounds:
                 diagnosis = diagnose_trace(
                     replace(trace, others=[]), earlier=earlier.get(trace.name)
                 )
-                self._jobs[trace.name] = diagnosis.job
+                self._aligners[trace.name] = diagnosis.job.aligner
                 if diagnosis.report.exit_code == 1:
                     return diagnosis
                 latest = latest or diagnosis
@@ -70,7 +70,9 @@ def _id(diagnosis: Diagnosis) -> str:
     return hashlib.sha256(f"{began_ns} {_identity(diagnosis.report)}".encode()).hexdigest()[:16]
 
 
-def _answer(diagnosis: Diagnosis) -> dict[str, object]:
+def _answer(diagnosis: Diagnosis | None) -> dict[str, object]:
+    if diagnosis is None:
+        return {}
     report, verdict = diagnosis.report, diagnosis.report.verdict
     warnings = [f for f in report.findings if f.kind is Kind.WARNING and f.may_be_cause]
     return {
@@ -96,11 +98,9 @@ def _answer(diagnosis: Diagnosis) -> dict[str, object]:
 def main() -> None:
     prepare_for_many_traces()
     rounds = Rounds()
-    for number, line in enumerate(sys.stdin):
-        diagnosis = rounds.report(**json.loads(line))
-        print(json.dumps(_answer(diagnosis) if diagnosis else {}), flush=True)
-        if number:
-            gc.collect()  # the round before
+    for line in sys.stdin:
+        print(json.dumps(_answer(rounds.report(**json.loads(line)))), flush=True)
+        give_back_freed_memory()
     os._exit(0)  # freeing a large job takes a second
 
 

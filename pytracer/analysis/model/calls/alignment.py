@@ -27,17 +27,17 @@ _ROWS_OF_CONTEXT = 200_000
 
 
 class Alignment:
-    def __init__(self, trace: Trace, earlier: Alignment | None = None):
-        """`earlier` is of the same job. It is taken apart, to spare reading the calls again."""
+    def __init__(self, trace: Trace, earlier: Aligner | None = None):
+        """`earlier` is the `aligner` of an earlier look at the job, which this one takes over."""
         self.trace = trace
         self.unordered_hosts: set[str] = set()  # nothing ties their clocks to the others'
-        if earlier and earlier._aligner.carry_over(self._new_states()):
-            aligner = earlier._aligner
+        if earlier and earlier.carry_over(self._new_states()):
+            aligner = earlier
         else:
             aligner = self._aligned(Recall(), any(p.storage.past for p in trace.processes))
             if aligner.recall.is_needed:
                 aligner = self._aligned(aligner.recall, checks_past=False)
-        self._aligner: Aligner = aligner
+        self.aligner = aligner
         self.has_unread_past = bool(trace.unread)
         self.ranks = aligner.ranks
         self.samples = aligner.samples
@@ -67,7 +67,7 @@ class Alignment:
 
     def _calls_in_view(self, process: Process) -> Calls:
         """Those that were aligned."""
-        return process.calls(self._aligner.recall.of(process))
+        return process.calls(self.aligner.recall.of(process))
 
     def _history(self, member: Member, seq: int, whole: bool = False) -> Calls:
         """Those that were aligned, and a long stretch before a position, or all before it."""
@@ -78,7 +78,7 @@ class Alignment:
         earlier = blocks[: blocks.index(later[0]) + 1] if later else blocks
         rows = np.cumsum([block.rows for block in reversed(earlier)])
         count = len(earlier) if whole else int(rows.searchsorted(_ROWS_OF_CONTEXT)) + 1
-        wanted = {*earlier[-count:], *self._aligner.recall.of(process)}
+        wanted = {*earlier[-count:], *self.aligner.recall.of(process)}
         return process.calls([block for block in blocks if block in wanted])
 
     @cached_property
@@ -137,7 +137,7 @@ class Alignment:
 
     def group_of(self, rank: int, call: Call) -> GroupState | None:
         group = self.ranks[rank].process.groups.get(call.group)
-        return self._aligner.groups[group.key] if group else None
+        return self.aligner.groups[group.key] if group else None
 
     def collectives_of(self, member: Member, around: int = 0) -> Calls:
         """Reads the member's file again, so it is for the few ranks that a report speaks of."""
