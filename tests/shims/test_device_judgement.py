@@ -216,6 +216,25 @@ def test_ten_minutes_in_destroy_process_group_are_no_clean_end(killed):
     assert "destroy_process_group" in verdict.summary
 
 
+@pytest.mark.parametrize("others_destroy", [False, True])
+def test_only_ranks_that_called_destroy_process_group_are_said_to_have(others_destroy):
+    first, *others = ranks = on_devices()
+    for rank in ranks:
+        marked(rank, ended=True)
+    first.event("phase", name="destroy_process_group", state="began")
+    for rank in others:
+        for state in ("began", "ended") * others_destroy:
+            rank.event("phase", name="destroy_process_group", state=state)
+        rank.exit()
+    stand([first], 600)
+
+    verdict = report_of(ranks).verdict
+
+    assert (verdict.kind, verdict.culprits) == ("stuck_collective", ())
+    assert ("All 8 ranks entered" in verdict.summary) == others_destroy
+    assert ("on every rank" in verdict.next_steps[0]) != others_destroy
+
+
 @pytest.mark.parametrize(("queued", "kind"), [(5, "stuck_collective"), (4, "inconclusive")])
 def test_torchs_own_count_is_used_only_where_it_counts_as_we_do(queued, kind):
     ranks = on_devices()

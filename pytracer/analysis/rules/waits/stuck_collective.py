@@ -30,6 +30,8 @@ def stuck_collective(job: Job) -> Findings:
     everyone = first.is_message or len(first.waiters) == first.group.size
     if first.is_message:
         summary = N_("Both sides entered {call} alike, and none finished it.")
+    elif _left_without_teardown(job, first):
+        summary = N_("{Ranks} did not finish {call}, and some peers left without calling it.")
     elif not everyone:
         summary = N_("All {size} ranks entered {call} alike, and {ranks} did not finish it.")
     elif all(wait.call.device_began_ns > 0 for wait in first.waits):
@@ -99,6 +101,11 @@ def _is_out_of_date(job: Job, blocked: BlockedCall) -> bool:
     return all(stale.issuperset(b.waiters) for b in job.wait_graph.stalled)
 
 
+def _left_without_teardown(job: Job, blocked: BlockedCall) -> bool:
+    states = map(job.ranks.__getitem__, blocked.group.members)
+    return blocked.is_teardown and not all(state.came_to_destroy for state in states)
+
+
 def _advice(job: Job, blocked: BlockedCall) -> Iterator[str]:
     states = [job.ranks[rank] for rank in blocked.waiters]
     if blocked.is_teardown and any(state.flags_seen & Flag.CAPTURED for state in states):
@@ -106,6 +113,9 @@ def _advice(job: Job, blocked: BlockedCall) -> Iterator[str]:
             "Free the graphs first (del graph, or graph.reset()): a communicator is destroyed only "
             "once every graph that captured its calls is gone."
         )
+        return
+    if _left_without_teardown(job, blocked):
+        yield _("Call destroy_process_group on every rank.")
         return
     if blocked.waits[0].call.has(Flag.REPLAY):
         yield _(
