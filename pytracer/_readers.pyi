@@ -16,14 +16,13 @@ class Outlines:
         self,
         files: Sequence[bytes | memoryview],
         bookmarks: Sequence[_Bookmark | None],
-        layout: str,
         sketches: bool,
         /,
     ): ...
     def __next__(
         self,
-    ) -> tuple[str, _Events | None, int, int, _Bookmark, int, tuple[str, str, str] | None, bool]:
-        """The header; the events, or None if the columns differ from `layout`; the number of
+    ) -> tuple[str, bytes, _Events, int, int, _Bookmark, int, tuple[str, str, str] | None, bool]:
+        """The header; the columns, as in LAYOUT of trace/schema.py; the events; the number of
         batches; the time of the last call; how far the file is whole; the bytes in all; for a long
         file, the texts of csrc/python/sketch.h; and whether these are only the batches after the
         given bookmark, which is so if they hold no call.

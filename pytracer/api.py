@@ -9,6 +9,7 @@ from pytracer.analysis.model import Diagnosis, Job
 from pytracer.analysis.model.calls.align import Aligner
 from pytracer.common.errors import PytracerError
 from pytracer.common.message import _
+from pytracer.ingest.inputs import Inputs
 from pytracer.ingest.paths import PathLike
 from pytracer.ingest.sources import load_attempts
 from pytracer.report.text import render_text
@@ -40,7 +41,7 @@ def load(*paths: PathLike, run: str | None = None) -> Trace:
 
 
 def diagnose(
-    paths: Sequence[PathLike],
+    paths: Sequence[PathLike] | Inputs,
     run: str | None = None,
     baseline: PathLike | None = None,
     stragglers: bool = True,

@@ -158,9 +158,9 @@ void ArrowStream::readBatch(const Message& message, Batch& batch) const {
         ++index;
         return take(least);
     };
-    batch.columns.clear();
-    batch.columns.reserve(d_widths.size());
-    for (size_t width : d_widths) batch.columns.push_back(takeAfterNulls(batch.rows * width));
+    batch.columns.resize(d_widths.size());
+    Extent* column = batch.columns.data();
+    for (size_t width : d_widths) *column++ = takeAfterNulls(batch.rows * width);
     const uint64_t offsetBytes = batch.rows ? 4 * (batch.rows + 1) : 0;
     batch.splits = {takeAfterNulls(offsetBytes), takeAfterNulls(0)};
     batch.event = {takeAfterNulls(offsetBytes), take(0)};

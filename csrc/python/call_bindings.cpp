@@ -196,7 +196,7 @@ class Surveys {
             d_files.append(std::get<0>(stretch));
             bytes.push_back(d_tasks.emplace_back(stretch, contextIn(context)).first.end);
         }
-        d_work.emplace(std::move(bytes), [this](size_t number) {
+        d_work.emplace(std::move(bytes), kMostAhead, [this](size_t number, uint64_t&) {
             const auto& [stretch, context] = d_tasks[number];
             Table calls = stretch.read();
             return calls ? std::make_unique<Survey>(std::move(calls), context) : nullptr;
@@ -206,6 +206,8 @@ class Surveys {
     std::unique_ptr<Survey> next() { return nextOf(*d_work); }
 
   private:
+    static constexpr size_t kMostAhead = 24;  // or they would leave the processor's cache
+
     py::list d_files;  // keeps what the tasks point to
     std::vector<std::pair<Stretch, Context>> d_tasks;
     std::optional<WorkAhead<std::unique_ptr<Survey>>> d_work;

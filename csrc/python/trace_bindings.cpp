@@ -21,19 +21,17 @@ constexpr uint64_t kReadAtOnceBytes = 1 << 20;  // an outline goes back to the s
 using Bookmark = std::optional<std::tuple<uint64_t, uint64_t, int64_t>>;
 
 struct FileOutline {
-    std::string header;
-    bool hasLayout;
+    std::string header, layout;
     Outline outline;
     uint64_t wholeBytes, size, identity;
     bool isSequel;
 };
 
 // Of the batches from `start` on.
-FileOutline outlineOf(FileWindow& file, const std::string& layout, bool sketches, uint64_t start,
-                      int64_t eventsBefore) {
+FileOutline outlineOf(FileWindow& file, bool sketches, uint64_t start, int64_t eventsBefore) {
     ArrowStream stream(file, true);
-    FileOutline found{stream.header(), stream.layout() == layout, {}, 0, file.size(), 0, start > 0};
-    if (!found.hasLayout) return found;
+    FileOutline found{stream.header(), stream.layout(), {}, 0, file.size(), 0, start > 0};
+    if (!hasCallColumns(stream)) return found;
     stream.skipTo(start);
     found.outline = readOutline(file, stream, sketches, eventsBefore);
     found.wholeBytes = stream.wholeBytes();
@@ -41,44 +39,49 @@ FileOutline outlineOf(FileWindow& file, const std::string& layout, bool sketches
     return found;
 }
 
-FileOutline outlineOf(const Source& source, const Bookmark& bookmark, const std::string& layout,
-                      bool sketches) {
+FileOutline outlineOf(const Source& source, const Bookmark& bookmark, bool sketches) {
     FileWindow file = source.open(UINT64_MAX);
     if (bookmark) {
         const auto [identity, start, events] = *bookmark;
         if (start <= file.size() && identityOf(file, start) == identity) {
-            FileOutline sequel = outlineOf(file, layout, false, start, events);
+            FileOutline sequel = outlineOf(file, false, start, events);
             if (!sequel.outline.hasCalls && sequel.wholeBytes == file.size()) return sequel;
         }
     }
     if (file.size() <= kReadAtOnceBytes) file.read(0, file.size());
-    return outlineOf(file, layout, sketches, 0, 0);
+    return outlineOf(file, sketches, 0, 0);
 }
 
 class Outlines {
   public:
-    Outlines(const std::vector<py::buffer>& files, std::vector<Bookmark> bookmarks,
-             const std::string& layout, bool sketches)
+    Outlines(const std::vector<py::buffer>& files, std::vector<Bookmark> bookmarks, bool sketches)
         : d_files(files),
           d_sources(files.begin(), files.end()),
           d_bookmarks(std::move(bookmarks)),
-          d_work(std::vector<uint64_t>(files.size()), [this, layout, sketches](size_t number) {
-              return outlineOf(d_sources[number], d_bookmarks.at(number), layout, sketches);
-          }) {}
+          d_work(std::vector<uint64_t>(files.size()), kMostAhead,
+                 [this, sketches](size_t number, uint64_t& bytes) {
+                     FileOutline found =
+                         outlineOf(d_sources[number], d_bookmarks.at(number), sketches);
+                     for (const auto& [name, series] : found.outline.events)
+                         bytes += series.texts.size();
+                     return found;
+                 }) {}
 
     py::tuple next() {
         FileOutline found = nextOf(d_work);
-        py::object events = py::none(), sketch = py::none();
-        if (found.hasLayout) events = byName(found.outline);
+        py::object sketch = py::none();
         if (const auto& texts = found.outline.sketch) {
             sketch = py::make_tuple(texts->past, texts->blocks, texts->recent);
         }
         const Bookmark end({found.identity, found.wholeBytes, found.outline.eventCount});
-        return py::make_tuple(decoded(found.header), events, found.outline.batches,
-                              found.outline.lastCallNs, end, found.size, sketch, found.isSequel);
+        return py::make_tuple(decoded(found.header), py::bytes(found.layout), byName(found.outline),
+                              found.outline.batches, found.outline.lastCallNs, end, found.size,
+                              sketch, found.isSequel);
     }
 
   private:
+    static constexpr size_t kMostAhead = 1024;  // about as many as are read while Python imports
+
     struct Known {
         py::str name;
         Series series;
@@ -133,8 +136,7 @@ void translate(std::exception_ptr error) {
 void bindTraces(py::module_& module) {
     py::register_local_exception_translator(translate);
     py::class_<Outlines>(module, "Outlines")
-        .def(py::init<const std::vector<py::buffer>&, std::vector<Bookmark>, const std::string&,
-                      bool>())
+        .def(py::init<const std::vector<py::buffer>&, std::vector<Bookmark>, bool>())
         .def("__next__", &Outlines::next);
     module.def("with_checksum",
                [](std::string_view message) { return py::bytes(withChecksum(message)); });

@@ -172,6 +172,11 @@ SplitTable LatestRows::splits() const {
 
 }  // namespace
 
+bool hasCallColumns(const ArrowStream& stream) {
+    const auto& widths = CallTable::kWidths;
+    return std::equal(widths.begin(), widths.end(), stream.widths().begin(), stream.widths().end());
+}
+
 Outline readOutline(FileWindow& file, ArrowStream& stream, bool sketches, int64_t eventsBefore) {
     Outline outline;
     outline.eventCount = eventsBefore;
@@ -194,10 +199,8 @@ uint64_t identityOf(FileWindow& file, uint64_t wholeBytes) {
 
 std::shared_ptr<CallTable> readCalls(FileWindow& file, uint64_t start) {
     ArrowStream stream(file, false);
+    if (!hasCallColumns(stream)) throw Malformed();
     const auto& widths = CallTable::kWidths;
-    if (!std::equal(widths.begin(), widths.end(), stream.widths().begin(), stream.widths().end())) {
-        throw Malformed();
-    }
     stream.skipTo(start);
     file.read(start, file.size() - start);
     const LatestRows rows(file, stream);

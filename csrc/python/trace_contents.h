@@ -28,6 +28,9 @@ struct Outline {
     std::optional<SketchTexts> sketch;
 };
 
+// Whether they are as many and as wide as a CallTable's, which the functions below need.
+bool hasCallColumns(const ArrowStream& stream);
+
 // `eventsBefore` is how many events the stream has skipped.
 Outline readOutline(FileWindow& file, ArrowStream& stream, bool sketches, int64_t eventsBefore);
 

@@ -1,4 +1,4 @@
-// Does numbered tasks on other threads, a few ahead of a reader that takes their results in order.
+// Does numbered tasks on other threads, ahead of a reader that takes their results in order.
 // Python's own threads would wait milliseconds for the interpreter's lock after each.
 #pragma once
 
@@ -11,6 +11,7 @@
 #include <future>
 #include <mutex>
 #include <thread>
+#include <utility>
 #include <vector>
 
 namespace pytracer {
@@ -38,9 +39,12 @@ inline void keepOff(int cpu) {
 template <typename Result>
 class WorkAhead {
   public:
+    // Gets its number, and its entry in `bytes`, which it may correct.
+    using Task = std::function<Result(size_t, uint64_t&)>;
+
     // `bytes` says how much memory each result takes.
-    WorkAhead(std::vector<uint64_t> bytes, std::function<Result(size_t)> task)
-        : d_bytes(std::move(bytes)), d_task(std::move(task)) {
+    WorkAhead(std::vector<uint64_t> bytes, size_t mostAhead, Task task)
+        : d_bytes(std::move(bytes)), d_mostAhead(mostAhead), d_task(std::move(task)) {
         hire(std::min(spareCpus(), kMostBusyThreads));
     }
 
@@ -62,7 +66,7 @@ class WorkAhead {
         std::future<Result> result = std::move(d_ahead.front());
         d_ahead.pop_front();
         d_bytesAhead -= d_bytes[d_taken++];
-        const bool runsLow = d_ahead.size() <= kMostAhead / 2;  // waking a thread for each is slow
+        const bool runsLow = d_ahead.size() <= d_mostAhead / 2;  // waking a thread for each is slow
         lock.unlock();
         if (runsLow) d_room.notify_one();
         return result.get();
@@ -72,7 +76,7 @@ class WorkAhead {
     // Threads beyond the spare CPUs help only while reads keep them waiting. Otherwise they take
     // turns, and the reader stands still whenever the one with its result is off the CPU.
     static constexpr size_t kMostBusyThreads = 4, kMostThreads = 8;
-    static constexpr size_t kTasksPerThread = 8, kMostAhead = 24, kMostBytesAhead = 32 << 20;
+    static constexpr size_t kTasksPerThread = 8, kMostBytesAhead = 32 << 20;
 
     void hire(size_t wanted) try {
         while (d_threads.size() < std::min(wanted, d_bytes.size() / kTasksPerThread)) {
@@ -93,20 +97,22 @@ class WorkAhead {
     }
 
     bool canStart() const {
-        if (started() == d_bytes.size() || d_ahead.size() == kMostAhead) return false;
+        if (started() == d_bytes.size() || d_ahead.size() == d_mostAhead) return false;
         return d_ahead.empty() || d_bytesAhead + d_bytes[started()] <= kMostBytesAhead;
     }
 
     void doOne(std::unique_lock<std::mutex>& lock) {
         const size_t number = started();
-        std::packaged_task<Result()> task([this, number] { return d_task(number); });
+        uint64_t bytes = d_bytes[number];
+        std::packaged_task<Result()> task([&] { return d_task(number, bytes); });
         d_ahead.push_back(task.get_future());
-        d_bytesAhead += d_bytes[number];
+        d_bytesAhead += bytes;
         lock.unlock();
         const long sleeps = sleepCount();
         task();
         const bool hasSlept = sleepCount() > sleeps;
         lock.lock();
+        if (number >= d_taken) d_bytesAhead += bytes - std::exchange(d_bytes[number], bytes);
         d_sleepyStreak = hasSlept ? d_sleepyStreak + 1 : 0;
     }
 
@@ -117,8 +123,9 @@ class WorkAhead {
         }
     }
 
-    const std::vector<uint64_t> d_bytes;
-    const std::function<Result(size_t)> d_task;
+    std::vector<uint64_t> d_bytes;
+    const size_t d_mostAhead;
+    const Task d_task;
     std::mutex d_mutex;
     std::condition_variable d_room;
     std::deque<std::future<Result>> d_ahead;

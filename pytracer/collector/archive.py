@@ -9,10 +9,10 @@ from pathlib import Path
 
 from pytracer.trace.calls import Calls
 from pytracer.trace.events import Block
+from pytracer.trace.files import volume_name
 from pytracer.trace.process import Header
 from pytracer.trace.trace import distinct, holds_position
 from pytracer.trace.vocabulary import Op
-from pytracer.trace.volumes import volume_name
 from pytracer.trace.write import encode_compressed, encode_prelude
 
 _VOLUMES = 8

@@ -11,9 +11,9 @@ from pytracer.collector.new_groups import with_new_groups_folded
 from pytracer.collector.trim import DEFAULT_MAX_MB, allowed_growth, trim
 from pytracer.common.errors import PytracerError
 from pytracer.trace.calls import Calls
+from pytracer.trace.files import VOLUME, file_suffix
 from pytracer.trace.process import Event, Header
 from pytracer.trace.read import read_file
-from pytracer.trace.volumes import VOLUME, file_suffix
 from pytracer.trace.write import encode_batch, encode_prelude
 
 _NO_CALLS = Calls.of(())

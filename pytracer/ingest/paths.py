@@ -8,7 +8,7 @@ from operator import attrgetter
 from pathlib import Path
 
 from pytracer.common.errors import PytracerError
-from pytracer.trace.read import STREAM_MAGIC
+from pytracer.trace.files import STREAM_MAGIC
 
 PathLike = str | os.PathLike[str]
 

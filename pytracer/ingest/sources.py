@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,56 +10,42 @@ from pathlib import Path
 from pytracer.common.errors import PytracerError
 from pytracer.common.message import N_, _
 from pytracer.common.progress_bars import counted
-from pytracer.common.store import BUNDLES, checked_url, is_url
-from pytracer.ingest.paths import PathLike, files_in, is_trace
+from pytracer.common.store import BUNDLES, is_url
+from pytracer.ingest.inputs import Inputs
+from pytracer.ingest.paths import PathLike
+from pytracer.trace.files import VOLUME, File, Reading
 from pytracer.trace.process import Process
-from pytracer.trace.read import File, NotATrace, Outline, read_files
+from pytracer.trace.read import NotATrace, read_files
 from pytracer.trace.runs import Run, sort_into_runs
 from pytracer.trace.trace import Trace
-from pytracer.trace.volumes import VOLUME
 
 _LOG_RUN = "log"
 
 
 def load_attempts(
-    paths: Sequence[PathLike],
-    run: str | None = None,
-    owners: Collection[str] = (),
-    kept: dict[str, Outline] | None = None,
+    paths: Sequence[PathLike] | Inputs, run: str | None = None, owners: Collection[str] = ()
 ) -> list[Trace]:
     """The attempts of one run, oldest first: the one that `run` names, else the latest.
 
     With `owners`, it is the latest that one of those `pytracer run` commands started, or none did.
-    `kept` carries what was read from one call to the next.
     """
-    if not paths:
-        raise PytracerError("no path given")
-    files: list[File] = []
-    others: list[Path] = []
+    inputs = paths if isinstance(paths, Inputs) else Inputs(paths)
     problems: list[str] = []
-    urls = [checked_url(str(path)) for path in paths if is_url(path)]
-    for path in files_in([path for path in paths if not is_url(path)]):
-        if VOLUME.fullmatch(os.path.basename(path)):
-            continue
-        if is_trace(path):
-            files.append(File(path))
-        else:
-            others.append(Path(path))
-    traced = _read_traces(files, problems, kept)
+    traced = _read_traces(inputs.traces, problems)
     damaged = bool(problems)
     launches: list[list[Process]] = []
-    if others or urls:
+    if inputs.others or inputs.urls:
         from pytracer.ingest.files import read_other_files  # its patterns take a while to compile
         from pytracer.ingest.objects import objects_under
 
-        objects = (found for url in urls for found in objects_under(url, problems))
-        found = read_other_files(others, problems, objects)
+        objects = (found for url in inputs.urls for found in objects_under(url, problems))
+        found = read_other_files(inputs.others, problems, objects)
         launches, known = found.launches, len(problems)
         traced += _read_packed(found.packed_traces, problems)
         damaged |= len(problems) > known
     if not traced and not launches:
         more = f" (and {len(problems) - 1} more files)" if len(problems) > 1 else ""
-        raise PytracerError(problems[0] + more if problems else _nothing_in(paths))
+        raise PytracerError(problems[0] + more if problems else _nothing_in(inputs.paths))
     if not traced and len(launches) == 1:
         return [Trace(launches[0], problems=problems, damaged=damaged)]
     if traced:
@@ -81,18 +66,16 @@ def _read_packed(files: list[tuple[str, bytes]], problems: list[str]) -> list[Pr
         beside = partial(read_volume, url) if is_uploaded else partial(_read_held, volumes)
         if Path(name).name not in volumes:
             traces.append(File(str(Path(name)), data, beside))
-    return _read_traces(traces, problems)
+    return _read_traces(Reading(traces), problems)
 
 
 def _read_held(volumes: dict[str, bytes], name: str, offset: int, length: int) -> bytes:
     return volumes.get(name, b"")[offset : offset + length]
 
 
-def _read_traces(
-    files: list[File], problems: list[str], kept: dict[str, Outline] | None = None
-) -> list[Process]:
-    traced, read = [], read_files(files, kept=kept)
-    for file, found in zip(counted(files, "reading", "file"), read, strict=True):
+def _read_traces(reading: Reading, problems: list[str]) -> list[Process]:
+    traced, files = [], counted(reading.files, "reading", "file")
+    for file, found in zip(files, read_files(reading), strict=True):
         if isinstance(found, NotATrace):
             problems.append(str(found))
             continue

@@ -18,8 +18,8 @@ import msgspec
 from pytracer.analysis.finding import Finding, Ranked
 from pytracer.common.message import Message
 from pytracer.common.patterns import lazy_pattern
+from pytracer.trace.files import in_names
 from pytracer.trace.trace import Trace
-from pytracer.trace.volumes import in_names
 
 _NAME = r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,250}[A-Za-z0-9])?"
 _PART = r"[^\s/\\:'\"`,;()\[\]<>|=，。：；（）]"  # noqa: RUF001

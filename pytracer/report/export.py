@@ -12,10 +12,10 @@ import pyarrow.parquet as pq
 
 from pytracer.common.errors import PytracerError
 from pytracer.common.progress_bars import counted
+from pytracer.trace.files import STREAM_MAGIC
 from pytracer.trace.process import Header, Process
 from pytracer.trace.public_table import compact_table
 from pytracer.trace.rank_map import map_ranks
-from pytracer.trace.read import STREAM_MAGIC
 from pytracer.trace.trace import Trace
 from pytracer.trace.write import write_process
 

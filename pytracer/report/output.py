@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from pytracer.common.errors import PytracerError
-from pytracer.trace.read import STREAM_MAGIC
+from pytracer.trace.files import STREAM_MAGIC
 
 
 @contextmanager

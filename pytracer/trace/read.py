@@ -5,9 +5,9 @@ from __future__ import annotations
 import io
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple, get_args
+from typing import get_args
 
 import msgspec
 from msgspec import Struct
@@ -19,13 +19,12 @@ from pytracer.common.message import N_, _
 from pytracer.trace.event import undated
 from pytracer.trace.event_log import StoredEvents, joined
 from pytracer.trace.events import Alive, Fact, Function, Logged, Past, Phase, StoredHistory
+from pytracer.trace.files import STREAM_MAGIC, File, Reading
 from pytracer.trace.process import DAMAGE, Header, Origin, Process, Storage
 from pytracer.trace.schema import FORMAT_VERSION, LAYOUT
 from pytracer.trace.snapshot import Snapshot
 from pytracer.trace.stored import CollectorsFile, Extent, SketchedFile
-from pytracer.trace.volumes import ReadBeside
 
-STREAM_MAGIC = b"\xff\xff\xff\xff"
 _PAST = msgspec.json.Decoder(Past)
 _MOST_KEPT = 64  # of one name; more are checked, but decoded again when they are wanted
 _ORIGINS = get_args(Origin)
@@ -45,12 +44,6 @@ class Contents(Struct, frozen=True):
     cut_off: bool
 
 
-class File(NamedTuple):
-    path: str
-    data: bytes | None = None  # the contents of one that is not on disk
-    beside: ReadBeside | None = None  # reads that one's neighbours
-
-
 class Outline(Struct, frozen=True):
     """A file as far as it was read. While no call is added, its `storage` stays the same object."""
 
@@ -63,24 +56,17 @@ class Outline(Struct, frozen=True):
 
 
 def read_file(path: Path, whole: bool = False) -> Contents:
-    """With `whole`, every call in the file counts as recent, however long the file is."""
-    (found,) = read_files([File(str(path))], whole)
+    (found,) = read_files(Reading([File(str(path))], whole))
     if isinstance(found, NotATrace):
         raise found
     return found
 
 
-def read_files(
-    files: Sequence[File], whole: bool = False, kept: dict[str, Outline] | None = None
-) -> Iterator[Contents | NotATrace]:
-    """With the `kept` of an earlier call, a file that has gained only events is read from there."""
-    names = [os.fsencode(path) if data is None else memoryview(data) for path, data, _ in files]
-    earlier = [kept.pop(file.path, None) if kept else None for file in files]
-    bookmarks = [own.bookmark if own and not own.storage.problem else None for own in earlier]
-    outlines, checked = Outlines(names, bookmarks, LAYOUT, not whole), dict[str, tuple[str, ...]]()
-    for file, before in zip(files, earlier, strict=True):
+def read_files(reading: Reading) -> Iterator[Contents | NotATrace]:
+    checked: dict[str, tuple[str, ...]] = {}
+    for file, before in zip(reading.files, reading.earlier, strict=True):
         try:
-            outline = _read_next(outlines, file, before)
+            outline = _read_next(reading.outlines, file, before)
             events = dict(outline.events)  # a process lets go of the texts that it has decoded
             process = Process(
                 file.path, outline.header, events, outline.storage, outline.last_call_ns
@@ -91,8 +77,8 @@ def read_files(
         except DAMAGE as error:
             yield NotATrace(_("{path} is damaged: {why}", path=file.path, why=error))
         else:
-            if kept is not None and file.data is None:
-                kept[file.path] = outline
+            if reading.kept is not None and file.data is None:
+                reading.kept[file.path] = outline
             _identity, whole_bytes, _events = outline.bookmark
             yield Contents(process, whole_bytes, cut_off=whole_bytes < outline.size)
 
@@ -105,9 +91,9 @@ def _read_next(outlines: Outlines, file: File, before: Outline | None) -> Outlin
         raise NotATrace(_("{path} cannot be read: {why}", path=path, why=error.strerror)) from None
     except ValueError:
         raise NotATrace(_why_malformed(Path(path), file.data)) from None
-    header_json, events, batches, last_call_ns, bookmark, size, sketch, is_sequel = read
+    header_json, layout, events, batches, last_call_ns, bookmark, size, sketch, is_sequel = read
     header = _header(path, header_json)
-    if events is None:
+    if layout != LAYOUT:
         raise NotATrace(_("{path} is damaged: its columns are not those of a trace", path=path))
     if before and is_sequel:
         return replace(before, events=joined(before.events, events), bookmark=bookmark, size=size)

@@ -41,7 +41,7 @@ ROW = np.dtype(
 )
 ROW_NAMES: tuple[str, ...] = ROW.names or ()
 COLUMNS = [(name, ROW[name]) for name in ROW_NAMES]
-LAYOUT = " ".join(f"{name}:{dtype.itemsize}" for name, dtype in COLUMNS)
-LAYOUT += " splits:list event:text detail:text"
+LAYOUT = " ".join(f"{name}:{dtype.itemsize}" for name, dtype in COLUMNS).encode()
+LAYOUT += b" splits:list event:text detail:text"
 
 CODES: dict[str, type[Code]] = {"layer": Layer, "op": Op, "dtype": Dtype, "reduce_op": ReduceOp}

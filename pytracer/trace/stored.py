@@ -16,8 +16,9 @@ from pytracer.common.errors import PytracerError
 from pytracer.common.message import N_, _
 from pytracer.trace.calls import Calls, merged
 from pytracer.trace.events import Block, Past
+from pytracer.trace.files import ReadBeside, volume_name
 from pytracer.trace.process import Header, Storage, Stretch
-from pytracer.trace.volumes import ReadBeside, decode_block, read_from, volume_name
+from pytracer.trace.volumes import decode_block, read_from
 
 _MOST_TRIES = 3
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import re
 import zlib
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,25 +10,7 @@ import numpy as np
 
 from pytracer.trace.calls import Calls, Column, Splits
 from pytracer.trace.events import Block
-from pytracer.trace.process import Header
 from pytracer.trace.schema import CODES, ROW, ROW_NAMES
-
-# Gives some bytes of a file that lies beside the trace: its name, an offset and a length.
-ReadBeside = Callable[[str, int, int], bytes]
-
-VOLUME = re.compile(r"past\d+-\w[\w.]*-\d+-\d+\.arrow|past\d+--\d+-\d+\.arrow")
-
-
-def in_names(host: str) -> str:
-    return re.sub(r"[^\w.]", "_", host)
-
-
-def file_suffix(header: Header) -> str:
-    return f"-{in_names(header.host)}-{header.pid}-{header.started_ns // 1_000_000}.arrow"
-
-
-def volume_name(header: Header, number: int) -> str:
-    return f"past{number}{file_suffix(header)}"
 
 
 def read_from(directory: Path, name: str, offset: int, length: int) -> bytes:

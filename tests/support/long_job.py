@@ -10,8 +10,8 @@ from msgspec import structs
 
 from pytracer.collector.trace_file import TraceFile
 from pytracer.trace.calls import Calls
+from pytracer.trace.files import volume_name
 from pytracer.trace.process import Event, Header
-from pytracer.trace.volumes import volume_name
 from pytracer.trace.write import encode_batch, encode_prelude
 from support.large_job import RANKS_PER_HOST, call_rows, jittered, site_events
 from support.synthetic import EPOCH, Rank

@@ -9,8 +9,9 @@ import pytest
 
 from pytracer.trace import events
 from pytracer.trace.calls import Call, Calls
+from pytracer.trace.files import File, Reading
 from pytracer.trace.process import Event, Header
-from pytracer.trace.read import File, NotATrace, read_file, read_files
+from pytracer.trace.read import NotATrace, read_file, read_files
 from pytracer.trace.signatures import signatures
 from pytracer.trace.snapshot import Snapshot
 from pytracer.trace.trace import call_bytes
@@ -95,8 +96,8 @@ def test_files_read_on_threads_come_in_order_each_with_its_own_trouble(tmp_path)
         path.unlink()
     files = [File(str(path)) for path in paths]
 
-    next(read_files(files))  # and its threads end, though it is given up
-    found = list(read_files(files))
+    next(read_files(Reading(files)))  # and its threads end, though it is given up
+    found = list(read_files(Reading(files)))
 
     for rank, own in enumerate(found):
         if why := {5: "is not a trace", 7: "cannot be read"}.get(rank % 10):

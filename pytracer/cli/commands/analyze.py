@@ -34,6 +34,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     batch_work.prepare()
+    from pytracer.ingest.inputs import Inputs
+
+    inputs = Inputs(args.paths)  # other threads read while this one imports
     from pytracer.analysis.bad_hosts import bad_hosts
     from pytracer.analysis.wording.stacks import FULL_STACKS
     from pytracer.api import diagnose
@@ -44,7 +47,7 @@ def execute(args: argparse.Namespace) -> int:
 
     FULL_STACKS.set(args.full_stacks)
     with on_ray(args.ray):
-        diagnosis = diagnose(args.paths, args.run, args.baseline)
+        diagnosis = diagnose(inputs, args.run, args.baseline)
     aliases = aliases_for(diagnosis.job.trace, args.anonymize)
     report = aliases.report(diagnosis.report)
     if args.json:

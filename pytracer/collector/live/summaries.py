@@ -13,7 +13,7 @@ from pathlib import Path
 
 from pytracer.collector.live.digests import Blocks, merge
 from pytracer.common.store import SUMMARIES, Store, is_url
-from pytracer.trace.volumes import in_names
+from pytracer.trace.files import in_names
 
 _PREFIX = ".node-"
 STALE_SECONDS = 15

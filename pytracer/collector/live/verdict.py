@@ -16,6 +16,7 @@ from pytracer.common.errors import PytracerError
 from pytracer.common.heap import give_back_freed_memory, prepare_for_many_traces
 from pytracer.common.message import sentences
 from pytracer.common.ranges import fold
+from pytracer.ingest.inputs import Inputs
 from pytracer.ingest.sources import load_attempts
 from pytracer.report.text import render_text
 from pytracer.trace.read import Outline
@@ -33,7 +34,7 @@ class Rounds:
     ) -> Diagnosis | None:
         """On the last faulty attempt that was alive at `since_ns` or later, else on the last."""
         try:
-            attempts = load_attempts(paths, run or None, owners, self._outlines)
+            attempts = load_attempts(Inputs(paths, self._outlines), run or None, owners)
         except PytracerError:  # the store may have failed; the first path is this node's own
             return self.report(paths[:1], run, since_ns, owners) if paths[1:] else None
         earlier, self._aligners, latest = self._aligners, {}, None

@@ -23,8 +23,9 @@ from pytracer.collector.upload.link import Link
 from pytracer.common.store import BUNDLES, VOLUMES
 from pytracer.probe.background import in_background
 from pytracer.trace.calls import Calls
+from pytracer.trace.files import VOLUME
 from pytracer.trace.process import Event
-from pytracer.trace.volumes import VOLUME, read_from
+from pytracer.trace.volumes import read_from
 
 _EVERY_SECONDS, _FIRST_AFTER_SECONDS, _LEAST_GAP_SECONDS, _RETRY_SECONDS = 60, 10, 1, 10
 _AT_EXIT_SECONDS, _AT_EXIT_IN_VAIN_SECONDS = 15, 2

@@ -21,9 +21,7 @@ size_t traces = 0, pickles = 0;
 void readTrace(const std::string& path) {
     FileWindow file(path, UINT64_MAX);
     ArrowStream outline(file, true);
-    // The bindings refuse any layout but their own.
-    const auto& widths = CallTable::kWidths;
-    if (outline.widths() != std::vector<size_t>(widths.begin(), widths.end())) return;
+    if (!hasCallColumns(outline)) return;
     readOutline(file, outline, true, 0);
 
     FileWindow whole(path, UINT64_MAX);  // past bad checksums too, which a stranger could mend

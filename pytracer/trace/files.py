@@ -1,0 +1,55 @@
+"""Trace files before anything in them is decoded. Importing this loads no numpy."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from pytracer._readers import Outlines
+
+if TYPE_CHECKING:
+    from pytracer.trace.process import Header
+    from pytracer.trace.read import Outline
+
+STREAM_MAGIC = b"\xff\xff\xff\xff"
+# Gives some bytes of a file that lies beside the trace: its name, an offset and a length.
+ReadBeside = Callable[[str, int, int], bytes]
+
+VOLUME = re.compile(r"past\d+-\w[\w.]*-\d+-\d+\.arrow|past\d+--\d+-\d+\.arrow")
+
+
+def in_names(host: str) -> str:
+    return re.sub(r"[^\w.]", "_", host)
+
+
+def file_suffix(header: Header) -> str:
+    return f"-{in_names(header.host)}-{header.pid}-{header.started_ns // 1_000_000}.arrow"
+
+
+def volume_name(header: Header, number: int) -> str:
+    return f"past{number}{file_suffix(header)}"
+
+
+class File(NamedTuple):
+    path: str
+    data: bytes | None = None  # the contents of one that is not on disk
+    beside: ReadBeside | None = None  # reads that one's neighbours
+
+
+class Reading:
+    """Other threads begin on the files at once. `read_files` takes their results.
+
+    With `whole`, every call in a file counts as recent, however long the file is. With the `kept`
+    of an earlier reading, a file that has gained only events is read from where that one ended.
+    """
+
+    def __init__(
+        self, files: Sequence[File], whole: bool = False, kept: dict[str, Outline] | None = None
+    ):
+        self.files, self.kept = files, kept
+        self.earlier = [kept.pop(file.path, None) if kept else None for file in files]
+        names = [os.fsencode(path) if data is None else memoryview(data) for path, data, _ in files]
+        bookmarks = [o.bookmark if o and not o.storage.problem else None for o in self.earlier]
+        self.outlines = Outlines(names, bookmarks, not whole)
