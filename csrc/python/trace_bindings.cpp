@@ -80,7 +80,7 @@ class Outlines {
     }
 
   private:
-    static constexpr size_t kMostAhead = 1024;  // about as many as are read while Python imports
+    static constexpr Lead kMostAhead{1024, 6 << 20};  // about what is read while Python imports
 
     struct Known {
         py::str name;

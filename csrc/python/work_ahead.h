@@ -36,6 +36,12 @@ inline void keepOff(int cpu) {
     sched_setaffinity(0, sizeof allowed, &allowed);
 }
 
+// How many results may wait for the reader, and how much memory they may take.
+struct Lead {
+    size_t results;
+    uint64_t bytes;
+};
+
 template <typename Result>
 class WorkAhead {
   public:
@@ -43,8 +49,8 @@ class WorkAhead {
     using Task = std::function<Result(size_t, uint64_t&)>;
 
     // `bytes` says how much memory each result takes.
-    WorkAhead(std::vector<uint64_t> bytes, size_t mostAhead, Task task)
-        : d_bytes(std::move(bytes)), d_mostAhead(mostAhead), d_task(std::move(task)) {
+    WorkAhead(std::vector<uint64_t> bytes, Lead most, Task task)
+        : d_bytes(std::move(bytes)), d_most(most), d_task(std::move(task)) {
         hire(std::min(spareCpus(), kMostBusyThreads));
     }
 
@@ -66,7 +72,8 @@ class WorkAhead {
         std::future<Result> result = std::move(d_ahead.front());
         d_ahead.pop_front();
         d_bytesAhead -= d_bytes[d_taken++];
-        const bool runsLow = d_ahead.size() <= d_mostAhead / 2;  // waking a thread for each is slow
+        const bool runsLow =
+            d_ahead.size() <= d_most.results / 2;  // waking a thread for each is slow
         lock.unlock();
         if (runsLow) d_room.notify_one();
         return result.get();
@@ -76,7 +83,7 @@ class WorkAhead {
     // Threads beyond the spare CPUs help only while reads keep them waiting. Otherwise they take
     // turns, and the reader stands still whenever the one with its result is off the CPU.
     static constexpr size_t kMostBusyThreads = 4, kMostThreads = 8;
-    static constexpr size_t kTasksPerThread = 8, kMostBytesAhead = 32 << 20;
+    static constexpr size_t kTasksPerThread = 8;
 
     void hire(size_t wanted) try {
         while (d_threads.size() < std::min(wanted, d_bytes.size() / kTasksPerThread)) {
@@ -97,8 +104,8 @@ class WorkAhead {
     }
 
     bool canStart() const {
-        if (started() == d_bytes.size() || d_ahead.size() == d_mostAhead) return false;
-        return d_ahead.empty() || d_bytesAhead + d_bytes[started()] <= kMostBytesAhead;
+        if (started() == d_bytes.size() || d_ahead.size() == d_most.results) return false;
+        return d_ahead.empty() || d_bytesAhead + d_bytes[started()] <= d_most.bytes;
     }
 
     void doOne(std::unique_lock<std::mutex>& lock) {
@@ -124,7 +131,7 @@ class WorkAhead {
     }
 
     std::vector<uint64_t> d_bytes;
-    const size_t d_mostAhead;
+    const Lead d_most;
     const Task d_task;
     std::mutex d_mutex;
     std::condition_variable d_room;

@@ -12,8 +12,8 @@ int main() {
             if (turnOutLarge) bytes = 1 << 30;
             return number % 7 == 3 ? throw number : number;
         };
-        pytracer::WorkAhead<size_t> work(std::vector<uint64_t>(200, areLarge ? 1 << 30 : 1), 100,
-                                         task);
+        pytracer::WorkAhead<size_t> work(std::vector<uint64_t>(200, areLarge ? 1 << 30 : 1),
+                                         {100, 1 << 20}, task);
         for (size_t number = 0; number < 200 - round; ++number) {  // the rest are abandoned
             try {
                 if (work.next() != number || number % 7 == 3) return 1;
