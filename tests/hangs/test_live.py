@@ -98,6 +98,7 @@ def test_the_analysis_holds_memory_only_while_the_job_stands_still(tmp_path, tra
         assert job.finish() == 0
 
 
+@pytest.mark.slow
 def test_abort_after_saves_the_evidence_and_ends_even_a_stopped_rank(tmp_path, traces):
     command = forked("0,1,2", "faults/stopped.py", 1)
 
