@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from datetime import timedelta
 from pathlib import Path
 
@@ -25,3 +26,9 @@ def at_fault():
     """Tells the launcher that from here on, standing still is the planted hang."""
     if scratch := os.environ.get("SCRATCH"):
         Path(scratch, f"at-fault-{RANK}").touch()
+
+
+def finish():
+    """Untraced too, torch can abort or hang if it ends while gloo still frees the last tensor."""
+    time.sleep(0.2)
+    dist.destroy_process_group()

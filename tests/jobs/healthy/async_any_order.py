@@ -5,7 +5,7 @@ import time
 import torch
 import torch.distributed as dist
 
-from rank_setup import RANK, init
+from rank_setup import RANK, finish, init
 
 init()
 groups = [dist.new_group(), dist.new_group()]
@@ -17,4 +17,4 @@ if RANK == 1:
 for work in works:
     work.wait()
 dist.barrier()
-dist.destroy_process_group()  # or torch can abort at exit, while gloo frees the last tensor
+finish()

@@ -3,7 +3,7 @@
 import torch
 import torch.distributed as dist
 
-from rank_setup import RANK, WORLD_SIZE, init
+from rank_setup import RANK, WORLD_SIZE, finish, init
 
 init(healthy_calls=0)
 n = WORLD_SIZE
@@ -30,4 +30,4 @@ elif RANK == 1:
     dist.irecv(torch.empty(11), src=0, tag=7).wait()
 elif RANK == 2:
     dist.isend(torch.ones(12), dst=0, tag=8).wait()
-dist.destroy_process_group()
+finish()

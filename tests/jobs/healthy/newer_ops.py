@@ -4,7 +4,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed import _functional_collectives as functional
 
-from rank_setup import RANK, WORLD_SIZE, init
+from rank_setup import RANK, WORLD_SIZE, finish, init
 
 init(healthy_calls=0)
 n = WORLD_SIZE
@@ -24,4 +24,4 @@ for work in dist.batch_isend_irecv(ring):
     work.wait()
 with torch._subclasses.FakeTensorMode():
     dist.all_reduce(torch.ones(99))
-dist.destroy_process_group()  # or torch can abort at exit, while gloo frees the last tensor
+finish()

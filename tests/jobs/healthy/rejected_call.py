@@ -5,11 +5,11 @@ import contextlib
 import torch
 import torch.distributed as dist
 
-from rank_setup import RANK, init
+from rank_setup import RANK, finish, init
 
 init()
 if RANK == 1:
     with contextlib.suppress(RuntimeError, ValueError):
         dist.all_gather([torch.empty(3)], torch.ones(3))
 dist.all_reduce(torch.ones(4))
-dist.destroy_process_group()  # or torch can abort at exit, while gloo frees the last tensor
+finish()

@@ -6,7 +6,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from rank_setup import RANK, WORLD_SIZE, init
+from rank_setup import RANK, WORLD_SIZE, finish, init
 
 
 def ddp(model):
@@ -65,4 +65,4 @@ else:
     if sys.argv[1] != "tensor_parallel":
         torch.manual_seed(RANK)
     train_whole(globals()[sys.argv[1]](layers))
-dist.destroy_process_group()
+finish()
