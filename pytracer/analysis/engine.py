@@ -6,8 +6,8 @@ from pytracer.analysis.finding import Finding, Findings, Kind, Ranked, inconclus
 from pytracer.analysis.limits import within_limits
 from pytracer.analysis.model import Job
 from pytracer.analysis.pauses import allowing_for_pauses
-from pytracer.analysis.ranking import rank_findings
-from pytracer.analysis.rules import RULES
+from pytracer.analysis.ranking import is_fault, rank_findings
+from pytracer.analysis.rules import FALLBACKS, RULES
 from pytracer.analysis.rules.rule import Rule
 from pytracer.analysis.stated_reasons import with_stated_reasons
 from pytracer.common.errors import PytracerError
@@ -18,6 +18,8 @@ FAILED_RULE = "engine.failed_rule"
 
 def judge(job: Job) -> Ranked:
     findings = [finding for rule in RULES for finding in _findings_of(rule, job)]
+    if not any(map(is_fault, findings)):
+        findings += [finding for rule in FALLBACKS for finding in _findings_of(rule, job)]
     if any(finding.internal_error for finding in findings):
         summary = _("No fault shows, but one of pytracer's checks failed.")
         doubt = inconclusive(summary, _("Please report that, with the traces."), rule=FAILED_RULE)

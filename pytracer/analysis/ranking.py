@@ -19,12 +19,16 @@ _SYMPTOMS = (
 )
 
 
+def is_fault(finding: Finding) -> bool:
+    return finding.kind in _CAUSES_FIRST
+
+
 def key(finding: Finding) -> tuple[int, ...]:
     """The least is the verdict, and a tie goes to the rule that is listed first.
 
     Proven does not beat likely: a dead link that is only likely causes a hang that is proven.
     """
-    if finding.kind not in _CAUSES_FIRST:
+    if not is_fault(finding):
         return True, _VERDICTS.index(finding.kind)
     doubts = finding.is_unlinked, finding.confidence == "possible"
     return False, *doubts, _VERDICTS.index(finding.kind), finding.is_quoted, finding.began_ns
@@ -32,7 +36,7 @@ def key(finding: Finding) -> tuple[int, ...]:
 
 def rank_findings(findings: Sequence[Finding]) -> Ranked:
     verdict, *others = sorted((f for f in findings if f.kind in _VERDICTS), key=key)
-    faults = [f for f in others if f.kind in _CAUSES_FIRST]
+    faults = list(filter(is_fault, others))
     notes = [f for f in findings if f.kind not in _VERDICTS]
     is_settled = verdict.kind is Kind.HEALTHY or (
         verdict.confidence == "proven" and verdict.culprits
@@ -45,7 +49,7 @@ def rank_findings(findings: Sequence[Finding]) -> Ranked:
         parts = verdict.summary, headline
         order = -1 if verdict.kind is Kind.INCONCLUSIVE else 1
         verdict = replace(verdict, summary=sentences(*parts[::order]))
-    if verdict.kind in _CAUSES_FIRST and not faults and verdict.seq is not None:
+    if is_fault(verdict) and not faults and verdict.seq is not None:
         notes = [n for n in notes if (n.kind, n.seq) != (Kind.CONSEQUENCE, verdict.seq)]
     rest = [_as_secondary(f) for f in faults if not _is_restated(f, verdict)]
     return Ranked(verdict, (*rest, *notes))

@@ -7,7 +7,7 @@ import pytest
 
 import pytracer
 from pytracer.analysis import engine
-from pytracer.analysis.rules import RULES
+from pytracer.analysis.rules import FALLBACKS, RULES
 from pytracer.trace.write import write_process
 from support.recorded import TRACED_JOBS
 from support.spoiling import DAMAGE, VISIBLE_DAMAGE, on_another_clock
@@ -82,3 +82,19 @@ def test_a_rule_that_raises_is_reported_and_accuses_nobody_new(recorded_jobs, mo
 
         assert set(report.verdict.culprits) <= before and report.exit_code != 0, report
         assert any(rule in finding.summary for finding in report.findings)
+
+
+def test_a_fallback_that_raises_matters_only_without_a_fault(recorded_jobs, monkeypatch):
+    before = {job: pytracer.analyze(recorded_jobs / job) for job in TRACED_JOBS}
+    faulty = [job for job, report in before.items() if report.exit_code == 1][:4]
+    others = [job for job, report in before.items() if report.exit_code != 1][:4]
+    broken = [FALLBACKS[0]._replace(check=lambda job: 1 / 0), *FALLBACKS[1:]]
+    monkeypatch.setattr(engine, "FALLBACKS", broken)
+
+    assert faulty and others
+    for job in faulty:
+        assert pytracer.analyze(recorded_jobs / job) == before[job]
+    for job in others:
+        report = pytracer.analyze(recorded_jobs / job)
+
+        assert report.exit_code == 3 and any(own.internal_error for own in report.findings)

@@ -7,12 +7,14 @@ import re
 import pytest
 
 from pytracer.analysis import rules
-from pytracer.analysis.rules import RULES
+from pytracer.analysis.rules import FALLBACKS, RULES
 from pytracer.analysis.rules.rule import Rule
 from pytracer.report.columns import width
 from support.recorded import RECORDED, TESTS, as_files, verdicts_in
 
 SENTENCES = ("summary", "evidence", "next_steps")
+
+EVERY_RULE = (*RULES, *FALLBACKS)
 
 
 @pytest.fixture(scope="module")
@@ -38,12 +40,12 @@ def test_every_rule_is_listed_once():
     found = pkgutil.walk_packages(rules.__path__, f"{rules.__name__}.")
     values = (v for module in found for v in vars(importlib.import_module(module.name)).values())
 
-    assert sorted(v.id for v in values if isinstance(v, Rule)) == sorted({r.id for r in RULES})
-    assert len({rule.id for rule in RULES}) == len(RULES)
+    assert sorted(v.id for v in values if isinstance(v, Rule)) == sorted({r.id for r in EVERY_RULE})
+    assert len({rule.id for rule in EVERY_RULE}) == len(EVERY_RULE)
 
 
 def test_every_rule_has_a_recorded_verdict(english):
-    assert {rule.id for rule in RULES} - {f["rule"] for f in findings_of(english)} == set()
+    assert {rule.id for rule in EVERY_RULE} - {f["rule"] for f in findings_of(english)} == set()
 
 
 def test_the_manual_lists_the_rules_and_no_others():
@@ -51,7 +53,7 @@ def test_the_manual_lists_the_rules_and_no_others():
 
     listed = re.findall(r"^\| `((?!engine)\w+\.\w+)`", manual, re.MULTILINE)
 
-    assert listed == [rule.id for rule in RULES]
+    assert listed == [rule.id for rule in EVERY_RULE]
 
 
 def test_in_json_only_the_sentences_change(english, chinese):

@@ -75,6 +75,9 @@ RULES = (
     missing_evidence.missing_evidence,
     slow_stage.slow_stage,
     straggler.straggler,
+)
+# These find no fault, so they have a say only where the others find none either.
+FALLBACKS = (
     calls.unexplained_wait,
     logs.logs_alone,
     calls.dumps,
