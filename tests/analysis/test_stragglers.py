@@ -97,6 +97,11 @@ def test_a_rank_that_is_seconds_late_is_not_taken_for_a_clock_offset():
     assert [finding.kind for finding in report.findings] == ["straggler"]
 
 
+@pytest.mark.parametrize("slow", [63, 64, 129])
+def test_a_slow_rank_is_named_among_more_than_are_read_at_a_time(slow):
+    assert named(PacedJob(130).train(20, extra={slow: 40})) == [slow]
+
+
 def test_a_loss_of_under_a_quarter_second_in_all_names_nobody():
     assert named(PacedJob(4).train(20, extra={2: 10})) == []
     assert named(PacedJob(4).train(40, extra={2: 10})) == [2]

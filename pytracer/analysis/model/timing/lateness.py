@@ -37,15 +37,16 @@ def late_members(sampled: GroupSamples) -> Iterator[Lateness]:
     ranks = list(sampled.members)
     if len(ranks) < 2 or len(sampled.positions) < _FEWEST_TIMES:
         return
-    table = sampled.table()
-    complete = (table["began_ns"] > 0).all(axis=0)
-    worked, waited = table["worked_ns"], table["waited_ns"]
-    late = np.minimum(worked - _typical(worked), -_typical(-waited) - waited)
-    late = np.where(complete & (late >= _NOISE_NS), late, 0)
-    lost = (late * sampled.weights).sum(axis=1)
+    worked, waited, complete = _times_of(sampled)
+    steady_ns = _without_pauses(worked[0] + waited[0]) @ sampled.weights
+    # The lower median of work and the upper one of waits, so that one of two nodes can be slow.
+    worked -= _nth_least(worked, (len(ranks) - 1) // 2)
+    np.subtract(_nth_least(waited, len(ranks) // 2), waited, out=waited)
+    late = np.minimum(worked, waited, out=worked)
+    late *= complete & (late >= _NOISE_NS)
+    lost = np.einsum("mp,p->m", late, sampled.weights)
     worst = late.max(axis=0)
     on_time = ranks[int(np.argmin(lost))]
-    steady_ns = _without_pauses(worked[0] + waited[0]) @ sampled.weights
     for index in np.flatnonzero(lost >= max(LEAST_LOST_NS, _LEAST_SHARE * steady_ns)):
         own = late[index]
         usual = _usual(own, sampled.weights)
@@ -54,12 +55,20 @@ def late_members(sampled: GroupSamples) -> Iterator[Lateness]:
             yield Lateness(ranks[index], own, often, int(usual), int(lost[index]), on_time)
 
 
-def _typical(values: Column) -> Column:
-    """The lower median, so that one of two nodes can be the slow one."""
-    middle = (len(values) - 1) // 2
+def _times_of(sampled: GroupSamples) -> tuple[Column, Column, Column]:
+    """Work and waits by member and position, and the positions that every member has."""
+    worked, waited = np.empty((2, len(sampled.members), len(sampled.positions)), np.float32)
+    complete = np.ones(len(sampled.positions), bool)
+    for rows, table in sampled.tables():
+        worked[rows], waited[rows] = table["worked_ns"], table["waited_ns"]
+        complete &= table["began_ns"].min(axis=0) > 0
+    return worked, waited, complete
+
+
+def _nth_least(values: Column, index: int) -> Column:
     by_position = values.T.copy()  # or each step of the search would miss the cache
-    by_position.partition(middle)
-    return np.asarray(by_position[:, middle])
+    by_position.partition(index)
+    return by_position[:, index].copy()
 
 
 def _without_pauses(times: Column) -> Column:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import random
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
 import numpy as np
@@ -24,6 +24,7 @@ from pytracer.trace.rank_map import map_ranks
 _SAMPLES_IN_ALL = 1 << 18
 RECENT_ROWS = 3000  # about the fewest that a trace file keeps
 _FEWEST_SAMPLES, _MOST_SAMPLES = 64, 8192
+_MEMBERS_AT_A_TIME = 64
 # A member at one of its group's sampled positions.
 SAMPLE = np.dtype(
     [
@@ -50,9 +51,13 @@ class GroupSamples(Struct, eq=False):
         start, end = index * SAMPLE.itemsize, (index + 1) * SAMPLE.itemsize
         return np.frombuffer(b"".join([own[start:end] for own in self.members.values()]), SAMPLE)
 
-    def table(self) -> Column:
-        """A row for each member."""
-        return np.frombuffer(b"".join(self.members.values()), SAMPLE).reshape(len(self.members), -1)
+    def tables(self) -> Iterator[tuple[slice, Column]]:
+        """A row for each member, a few members at a time: fresh memory is slow to fill."""
+        members = list(self.members.values())
+        for first in range(0, len(members), _MEMBERS_AT_A_TIME):
+            rows = slice(first, first + _MEMBERS_AT_A_TIME)
+            table = np.frombuffer(b"".join(members[rows]), SAMPLE)
+            yield rows, table.reshape(-1, len(self.positions))
 
 
 class Samples:
