@@ -206,7 +206,7 @@ class Surveys {
     std::unique_ptr<Survey> next() { return nextOf(*d_work); }
 
   private:
-    static constexpr Lead kMostAhead{24, 32 << 20};  // more would leave the processor's cache
+    static constexpr Lead kMostAhead{12, 32 << 20};  // more would leave the processor's cache
 
     py::list d_files;  // keeps what the tasks point to
     std::vector<std::pair<Stretch, Context>> d_tasks;

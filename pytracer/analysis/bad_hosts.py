@@ -7,9 +7,10 @@ from pytracer.analysis.finding import Kind
 from pytracer.analysis.model import Diagnosis, Job
 from pytracer.analysis.model.error_kinds import is_hardware_error
 from pytracer.analysis.model.processes.traced_deaths import device_error_of
+from pytracer.common.patterns import lazy_pattern
 
 # The list goes into a command line, and a name can come from a log.
-_HOST_NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,252}", re.ASCII)
+_HOST_NAME = lazy_pattern(r"[A-Za-z0-9][\w.-]{0,252}", re.ASCII)
 
 
 def bad_hosts(diagnosis: Diagnosis) -> list[str]:

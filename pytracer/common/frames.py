@@ -1,12 +1,13 @@
 """Which frames of a stack are the user's."""
 
-import re
 from collections.abc import Sequence
 from typing import Protocol, TypeVar
 
+from pytracer.common.patterns import lazy_pattern
+
 PLUMBING = ("python", "torch", "pytracer", "typing_extensions")
-_INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\]([^/\\.]+)")
-_STANDARD = re.compile(r"^<frozen |^<string>|/lib/python3\.\d+t?/")
+_INSTALLED = lazy_pattern(r"[/\\](?:site|dist)-packages[/\\]([^/\\.]+)")
+_STANDARD = lazy_pattern(r"^<frozen |^<string>|/lib/python3\.\d+t?/")
 
 
 class _InFile(Protocol):

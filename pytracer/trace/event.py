@@ -43,7 +43,7 @@ _WITHOUT_PROSE = (
     "shutdown",
     "function",
 )
-_SHORT_TEXT_CHARS = 300
+SHORT_TEXT_CHARS = 300
 _OTHER_TIMES = {"alive": "polled_ns", "snapshot": "round"}
 _redact_text = lru_cache(maxsize=4096)(redact_text)  # ranks say much the same
 
@@ -90,7 +90,7 @@ class Event:
     def _undated(self, kind: type[_Fact]) -> Fact:
         if not isinstance(self._data, str):
             return _converted(self._data, kind)
-        if len(self._data) <= _SHORT_TEXT_CHARS:
+        if len(self._data) <= SHORT_TEXT_CHARS:
             return undated(kind.NAME, self._data, kind)
         if kind is not GroupJoined:
             return undated.__wrapped__(kind.NAME, self._data, kind)
@@ -103,7 +103,7 @@ class Event:
         if not isinstance(self._data, str):
             return self._data
         try:
-            parsed = _loaded(self._data)
+            parsed = loaded(self._data)
             return self._without_secrets(parsed) if isinstance(parsed, dict) else {}
         except (ValueError, RecursionError):
             return {}
@@ -121,7 +121,7 @@ def undated(name: str, text: str, kind: type[Fact]) -> Fact:
     return fact if name in _WITHOUT_PROSE else _struct_redacted(fact)
 
 
-def _loaded(text: str) -> Any:
+def loaded(text: str) -> Any:
     try:
         return msgspec.json.decode(text)
     except ValueError:  # a path that is not UTF-8 leaves a lone surrogate
@@ -130,7 +130,7 @@ def _loaded(text: str) -> Any:
 
 def _one_copy(ranks: str) -> str:
     """Every member lists a group's ranks. `sys.intern` would hash each long list."""
-    known = _lists_like(ranks[:_SHORT_TEXT_CHARS])
+    known = _lists_like(ranks[:SHORT_TEXT_CHARS])
     if known[0] != ranks:
         known[0] = ranks
     return known[0]

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
 
 from pytracer.common.cached import cached_property
-from pytracer.trace.event import Event
+from pytracer.trace.event import SHORT_TEXT_CHARS, Event, undated
 from pytracer.trace.events import Fact
 
 _Fact = TypeVar("_Fact", bound=Fact)
@@ -21,9 +23,10 @@ _TIME_AND_PLACE = struct.Struct("qq")
 class EventLog:
     def __init__(self, recorded: Iterable[Event] | StoredEvents):
         self._by_name: dict[str, list[Event]] = {}
-        self._stored: StoredEvents = {}
+        self._facts: dict[str, list[Any]] = {}
+        self._stored: StoredEvents = recorded if isinstance(recorded, dict) else {}
+        self._names: Container[str] = self._stored or self._by_name
         if isinstance(recorded, dict):
-            self._stored = recorded
             return
         self.events = tuple(recorded)
         for event in self.events:
@@ -65,30 +68,45 @@ class EventLog:
         return self._event(name, -1) if self._count(name) else None
 
     def all(self, kind: type[_Fact]) -> list[_Fact]:
-        if kind.NAME not in self._stored and kind.NAME not in self._by_name:
+        if kind.NAME not in self._names:
             return []
-        return [event.decoded(kind) for event in self.named(kind.NAME)]
+        return [*(self._facts.get(kind.NAME) or self._decode(kind))]
 
     def latest(self, kind: type[_Fact]) -> _Fact | None:
-        if kind.NAME not in self._stored and kind.NAME not in self._by_name:
+        if kind.NAME not in self._names:
             return None
-        return self._event(kind.NAME, -1).decoded(kind)
+        facts: list[_Fact] | None = self._facts.get(kind.NAME)
+        if facts is None and self._count(kind.NAME) > 1:
+            return self._event(kind.NAME, -1).decoded(kind)
+        return (facts or self._decode(kind))[-1]
+
+    def _decode(self, kind: type[_Fact]) -> list[_Fact]:
+        name = kind.NAME
+        facts: list[Any] = []
+        if name in self._by_name or max(map(len, self._stored[name][0])) > SHORT_TEXT_CHARS:
+            facts = [event.decoded(kind) for event in self.named(name)]
+        else:  # the same, without an Event for each
+            texts, numbers, _latest_ns = self._stored[name]
+            for (time_ns, _), text in zip(_TIME_AND_PLACE.iter_unpack(numbers), texts, strict=True):
+                facts.append(replace(undated(name, text, kind), time_ns=time_ns))
+        self._facts[name] = facts
+        return facts
 
     # Every rank records a phase for every group of the job, so `all` would take quadratic time.
 
     def forwards(self, kind: type[_Fact]) -> Iterator[_Fact]:
-        return self._facts(kind, range(self._count(kind.NAME)))
+        return self._at(kind, range(self._count(kind.NAME)))
 
     def backwards(self, kind: type[_Fact]) -> Iterator[_Fact]:
-        return self._facts(kind, range(self._count(kind.NAME))[::-1])
+        return self._at(kind, range(self._count(kind.NAME))[::-1])
 
     def mentioning(self, kind: type[_Fact], word: str) -> Iterable[_Fact]:
         """At least those whose JSON has this word in it."""
         if kind.NAME in self._by_name or kind.NAME not in self._stored:
             return self.all(kind)
-        return self._facts(kind, _mentions(self._stored[kind.NAME][0], word))
+        return self._at(kind, _mentions(self._stored[kind.NAME][0], word))
 
-    def _facts(self, kind: type[_Fact], indices: Iterable[int]) -> Iterator[_Fact]:
+    def _at(self, kind: type[_Fact], indices: Iterable[int]) -> Iterator[_Fact]:
         return (self._event(kind.NAME, index).decoded(kind) for index in indices)
 
     def _count(self, name: str) -> int:

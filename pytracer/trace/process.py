@@ -110,7 +110,15 @@ class Process(EventLog):
         self.cut_off = False  # the file lost its end, so the process did more than is known
         calls = Calls.of(()) if calls is None else calls
         self.storage = calls if isinstance(calls, Storage) else Storage(calls)
-        self._last_call_ns = last_call_ns
+        known = self.latest(events.Rank)
+        # The global rank. None for launchers, workers and text that names no rank.
+        self.rank = known.rank if known else None
+        self.world_size = known.world_size if known else 0
+        self.last_seen_ns = max(header.started_ns, last_call_ns, self.last_event_ns)
+        # By the id in the `group` column. A later event for an id replaces an earlier one.
+        self.groups = {joined.id: _group_from(joined) for joined in self.all(events.GroupJoined)}
+        # None while the process runs, and when the evidence stops before it did.
+        self.ending = self._ending()
 
     def __repr__(self) -> str:
         return f"Process({self.source!r}, rank={self.rank})"
@@ -119,32 +127,15 @@ class Process(EventLog):
         """All that are kept; or the first, the recent and the unfinished, and those in `blocks`."""
         return self.storage.read(blocks)
 
-    @cached_property
-    def rank(self) -> int | None:
-        """The global rank. None for launchers, workers and text that names no rank."""
-        return known.rank if (known := self.latest(events.Rank)) else None
-
-    @cached_property
-    def world_size(self) -> int:
-        return known.world_size if (known := self.latest(events.Rank)) else 0
-
-    @cached_property
+    @property
     def parent(self) -> int:
         """The first pid on record, since an orphan gets a new one."""
-        return next((known.parent for known in self.all(events.Description) if known.parent), 0)
+        for known in self.all(events.Description):
+            if known.parent:
+                return known.parent
+        return 0
 
-    @cached_property
-    def last_seen_ns(self) -> int:
-        return max(self.header.started_ns, self._last_call_ns, self.last_event_ns)
-
-    @cached_property
-    def groups(self) -> dict[int, Group]:
-        """By the id in the `group` column. A later event for an id replaces an earlier one."""
-        return {joined.id: _group_from(joined) for joined in self.all(events.GroupJoined)}
-
-    @cached_property
-    def ending(self) -> Ending | None:
-        """None while the process runs, and when the evidence stops before it did."""
+    def _ending(self) -> Ending | None:
         ends, raised = self.all(events.Exit), self.latest(events.Raised)
         failure = None
         if raised is not None:
@@ -153,7 +144,7 @@ class Process(EventLog):
             return failure
         # The parent's report is the most exact, and "vanished" says the least.
         end = min(ends, key=lambda end: (end.how == "vanished", end.by != "parent"))
-        time_ns = min(end.time_ns for end in ends)
+        time_ns = min([end.time_ns for end in ends])
         if all(end.by == "collector" for end in ends):
             # A new collector dates a death by the last call.
             time_ns = max([time_ns, *(alive.time_ns for alive in self.named("alive"))])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,7 +15,7 @@ from msgspec.structs import replace
 from pytracer._readers import Outlines
 from pytracer.common.errors import PytracerError
 from pytracer.common.message import N_, _
-from pytracer.trace.event import undated
+from pytracer.trace.event import loaded, undated
 from pytracer.trace.event_log import StoredEvents, joined
 from pytracer.trace.events import Alive, Fact, Function, Logged, Past, Phase, StoredHistory
 from pytracer.trace.files import STREAM_MAGIC, File, Reading
@@ -121,7 +120,6 @@ def _check(process: Process, events: StoredEvents, checked: dict[str, tuple[str,
                 process.all(kind)
             checked[name] = texts
     process.latest(Alive)
-    process.groups.keys()
 
 
 def _reopen(path: Path) -> Storage:
@@ -142,7 +140,7 @@ def _why_malformed(path: Path, data: bytes | None) -> str:
 
 def _header(path: str, text: str) -> Header:
     try:
-        fields = json.loads(text)
+        fields = loaded(text)
         version = int(fields["format"])
         header = Header(
             fields["origin"] if fields["origin"] in _ORIGINS else "trace",

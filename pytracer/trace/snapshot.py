@@ -1,14 +1,13 @@
 """A `snapshot` event: what one process was doing at one moment."""
 
-import re
-
 from msgspec import Struct
 
 from pytracer.common.libraries import RUNTIMES
+from pytracer.common.patterns import lazy_pattern
 from pytracer.trace.events import Fact, Frame, Int
 
 _BUSY_SHARE = 0.1  # of one CPU
-_NPU_QUEUE = re.compile(r"c10_npu::Repository::(MakeSureQueueEmpty|Enqueue)")
+_NPU_QUEUE = lazy_pattern(r"c10_npu::Repository::(MakeSureQueueEmpty|Enqueue)")
 
 
 class Thread(Struct, frozen=True, rename={"holds_gil": "gil"}):

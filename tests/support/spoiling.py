@@ -9,7 +9,7 @@ from pytracer.trace.calls import Calls
 from pytracer.trace.process import Event, Process
 from pytracer.trace.read import read_file
 from pytracer.trace.schema import ROW_NAMES
-from pytracer.trace.write import write_process
+from pytracer.trace.write import encode_batch, encode_prelude
 
 PAGE = 4096
 WRONG_VALUES = (None, -1, "x", [], {}, [[1]], 10**30, 1.5, True)
@@ -71,7 +71,7 @@ def spoil_a_field(path, rng):
     key = rng.choice(list(data))
     data[key] = rng.choice([value for value in WRONG_VALUES if type(value) is not type(data[key])])
     events[index] = Event(events[index].name, events[index].time_ns, json.dumps(data))
-    write_process(path, Process(process.source, process.header, events, process.calls()))
+    path.write_bytes(encode_prelude(process.header) + encode_batch(process.calls(), events))
 
 
 VISIBLE_DAMAGE = (cut, zero_a_page, flip_bits)

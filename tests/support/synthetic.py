@@ -11,7 +11,7 @@ from pytracer.trace.calls import Call, Calls
 from pytracer.trace.process import Event, Header, Process
 from pytracer.trace.trace import Trace
 from pytracer.trace.vocabulary import Dtype, Flag, Layer, Op, ReduceOp
-from pytracer.trace.write import write_process
+from pytracer.trace.write import encode_batch, encode_prelude
 
 EPOCH = 1_700_000_000 * 10**9
 MILLISECOND = 10**6
@@ -147,5 +147,6 @@ def write(directory, ranks):
     directory.mkdir(parents=True, exist_ok=True)
     paths = [directory / f"rank{r.rank}-{r.header.host}-{r.header.started_ns}.arrow" for r in ranks]
     for path, rank in zip(paths, ranks, strict=True):
-        write_process(path, rank.process())
+        batch = encode_batch(Calls.of(rank.calls), rank.events)  # these may be spoilt
+        path.write_bytes(encode_prelude(rank.header) + batch)
     return paths

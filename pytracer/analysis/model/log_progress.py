@@ -6,9 +6,10 @@ import re
 from typing import NamedTuple
 
 from pytracer.analysis.model.log_messages import LogMessage, LogMessages
+from pytracer.common.patterns import lazy_pattern
 
 # Work that one rank does alone. A training bar stands still during a hang, and proves nothing.
-_SOLITARY = re.compile(
+_SOLITARY = lazy_pattern(
     r"tokeniz|\bmap\b|filter|convert|preprocess|generating|download|fetching|loading|saving|"
     r"writing|upload|packing|grouping|extract|caching|examples/s|ba/s|B/s",
     re.IGNORECASE,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import signal
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from pytracer.analysis.finding import GroupRef
 from pytracer.analysis.model.error_kinds import Failure
 from pytracer.common.cached import cached_property
 from pytracer.common.libraries import LIBRARIES
+from pytracer.common.patterns import lazy_pattern
 from pytracer.trace.calls import Call
 from pytracer.trace.events import GraphsSeen, Phase, Raised, Shutdown
 from pytracer.trace.process import Ending, Group, Process
@@ -25,7 +25,7 @@ ASKED_TO_STOP = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 KILLS = (signal.SIGKILL, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)  # schedulers send these
 VANISHED = -1
 _STOP_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
-_STOP_EXCEPTION = re.compile(r"^(KeyboardInterrupt|SignalException)|got signal: (1|2|15)\b")
+_STOP_EXCEPTION = lazy_pattern(r"^(KeyboardInterrupt|SignalException)|got signal: (1|2|15)\b")
 
 
 def outside_kill(ending: Ending) -> int:
@@ -204,7 +204,7 @@ class RankState:
         """It has captured calls in graphs, and launches those in a way that leaves no record."""
         return bool(self.flags_seen & Flag.CAPTURED) and self.process.latest(GraphsSeen) is None
 
-    @cached_property
+    @property
     def until_ns(self) -> int:
         ending = self.process.ending
         return ending.time_ns if ending else self.process.last_seen_ns
@@ -237,8 +237,10 @@ class RankState:
     @property
     def unreached(self) -> Wait | None:
         """Its oldest call on the device, if that has not started. No call of its own is why."""
-        oldest = next((wait for wait in self.holding_waits if wait.on_device), None)
-        return None if oldest is None or oldest.started else oldest
+        for wait in self.waits:
+            if wait.on_device and (wait.blocked or wait.inferred):
+                return None if wait.started else wait
+        return None
 
     @property
     def is_in_host_code(self) -> bool:

@@ -64,13 +64,12 @@ class Aligner:
         self.samples = Samples()
 
     def add(self, state: RankState, survey: Survey) -> None:
-        process = state.process
+        process, calls = state.process, Calls.in_table(survey.calls)
         groups = self._join_groups(state.rank, process)
-        progress = Progress(state, standing_of(survey, process))
+        progress = Progress(state, standing_of(survey, calls, process))
         if not progress.marks_are_fresh:
             survey = Survey(survey.calls, context_of(process, trusts_poller=False))
-            progress = Progress(state, standing_of(survey, process, trusts_poller=False))
-        calls = Calls.in_table(survey.calls)
+            progress = Progress(state, standing_of(survey, calls, process, trusts_poller=False))
         for part in map(_Part._make, survey.parts()):
             if group := groups.get(part.group_id):
                 self._add_part(group, group.members[state.rank], calls, part)

@@ -40,8 +40,10 @@ class Standing(NamedTuple):
     trusts_poller: bool
 
 
-def standing_of(survey: Survey, process: Process, trusts_poller: bool = True) -> Standing:
-    calls, main = Calls.in_table(survey.calls), process.header.pid
+def standing_of(
+    survey: Survey, calls: Calls, process: Process, trusts_poller: bool = True
+) -> Standing:
+    main = process.header.pid
     pending = [(own, calls.row(own.row)) for own in map(_Pending._make, survey.pending())]
     main_thread_calls = 0 < main < 2**31 and survey.has_thread(main)
     return Standing(*survey.summary(), pending, main_thread_calls, trusts_poller)

@@ -316,9 +316,11 @@ def _oldest_per_group(state: RankState) -> list[Wait]:
     holding = state.holding_waits
     if state.unreached:  # its device stands, so its later calls could not end even with their peers
         holding = [wait for wait in holding if not wait.started]
-    messages = [wait for wait in holding if wait.call.op.is_point_to_point]
+    messages = []
     oldest: dict[GroupState, Wait] = {}
     for wait in holding:
-        if not wait.call.op.is_point_to_point:
+        if wait.call.op.is_point_to_point:
+            messages.append(wait)
+        else:
             oldest.setdefault(wait.group, wait)
     return [*oldest.values(), *messages]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
@@ -14,10 +13,11 @@ from msgspec.structs import replace
 
 from pytracer.analysis.model.paths.route import END, Path
 from pytracer.analysis.model.paths.source import Code, Source
+from pytracer.common.patterns import lazy_pattern
 from pytracer.trace.events import Frame
 
 _EXITS = ("sys.exit", "exit", "quit", "os._exit")
-_ONLY_ON_ONE_RANK = re.compile(r"rank_?(zero|0)|main_process|master_only")
+_ONLY_ON_ONE_RANK = lazy_pattern(r"rank_?(zero|0)|main_process|master_only")
 _CHOICES = (ast.IfExp, ast.BoolOp, ast.comprehension)
 Statement = ast.stmt | ast.ExceptHandler | ast.expr
 

@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from pytracer.analysis.model.processes.tree import ProcessTree, Task
 from pytracer.common.libraries import BY_DEVICE, LIBRARIES
+from pytracer.common.patterns import lazy_pattern
 from pytracer.trace import events
 
-_TOOL_FAILED = re.compile("did not answer|says")  # as stored in the `devices` event
+_TOOL_FAILED = lazy_pattern("did not answer|says")  # as stored in the `devices` event
 _TROUBLE_FREE = ("ok", "unknown", "")
 
 

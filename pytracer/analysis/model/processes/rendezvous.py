@@ -10,11 +10,12 @@ from msgspec import Struct
 from pytracer.analysis.model.processes.tree import Task
 from pytracer.analysis.model.state import SECOND
 from pytracer.common.launchers import is_elastic_launcher, option
+from pytracer.common.patterns import lazy_pattern
 from pytracer.trace.events import Launch
 from pytracer.trace.snapshot import port_of
 
 LONG_WAIT_NS = 5 * SECOND
-_JOINED = re.compile(r"(\d+)/\d+ clients joined")
+_JOINED = lazy_pattern(r"(\d+)/\d+ clients joined")
 
 
 class Participant(Struct, frozen=True):

@@ -68,14 +68,19 @@ def _first_among(job: Alignment, states: list[RankState], stopped: _EndingsByPid
         and not state.left_cleanly
     ]
     dead.sort(key=lambda death: death[1].time_ns)
-    timeouts = [_failed_ns(state) for state in states if failure_of(state) is Failure.TIMEOUT]
-    timeouts += [ending.time_ns for state, ending in dead if _gave_up_waiting(job, state)]
-    for state, ending in dead:  # a launcher ends the rest after a failed set-up too
-        timeouts += [ending.time_ns for u in unfinished_set_ups(state) if u.failed_by_itself]
+    failures = {state: failure for state in states if (failure := failure_of(state))}
+    timeouts = [_failed_ns(state) for state, how in failures.items() if how is Failure.TIMEOUT]
+    own = []
+    for state, ending in dead:
+        failed_set_ups = [set_up for set_up in unfinished_set_ups(state) if set_up.error]
+        # A launcher ends the rest after a failed set-up too.
+        if _gave_up_waiting(job, state) or any(one.failed_by_itself for one in failed_set_ups):
+            timeouts.append(ending.time_ns)
+        elif not (state in failures or failed_set_ups or _vanished_in_a_hang(state, ending)):
+            own.append((state, ending))
     first_timeout = min(filter(None, timeouts), default=2**63)
-    own = [(s, e) for s, e in dead if not _is_victim(job, s) and e.time_ns <= first_timeout]
     ended_ns = _ended_from_outside_ns(dead, stopped)
-    own = [(s, e) for s, e in own if e.time_ns < ended_ns]
+    own = [(s, e) for s, e in own if e.time_ns <= first_timeout and e.time_ns < ended_ns]
     if not own:
         return []
     own = [(s, e) for s, e in own if e.time_ns <= own[0][1].time_ns + _CLEARLY_EARLIER_NS]
@@ -146,15 +151,9 @@ def _failed_ns(state: RankState) -> int:
     return state.failed_ns or (state.process.ending.time_ns if state.process.ending else 0)
 
 
-def _is_victim(job: Alignment, state: RankState) -> bool:
-    if failure_of(state) is not None:
-        return True
-    # It is not known to have been singled out, and the job had stopped before it went.
-    ending = state.process.ending
-    if ending and ending.how == "vanished" and any(w.is_long for w in state.holding_waits):
-        return True
-    failed_set_up = any(set_up.error for set_up in unfinished_set_ups(state))
-    return failed_set_up or _gave_up_waiting(job, state)
+def _vanished_in_a_hang(state: RankState, ending: Ending) -> bool:
+    """It is not known to have been singled out, and the job had stopped before it went."""
+    return ending.how == "vanished" and any(wait.is_long for wait in state.holding_waits)
 
 
 def _gave_up_waiting(job: Alignment, state: RankState) -> bool:

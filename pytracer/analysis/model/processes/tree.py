@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from itertools import takewhile
 from operator import attrgetter
 from typing import TypeVar
@@ -21,55 +21,30 @@ from pytracer.trace.trace import Trace
 _Fact = TypeVar("_Fact", bound=Fact)
 _STOPS_TOGETHER_NS = 3 * SECOND
 _UNDESCRIBED = Description()
-_TIME = attrgetter("time_ns")
+_TIME, _PARENT = attrgetter("time_ns"), attrgetter("parent")
 
 
-@dataclass(eq=False)
 class Task:
     """One process of the operating system. A trace and a snapshot may both describe it."""
 
-    sources: list[Process]
-    parent: Task | None = None
-    children: list[Task] = field(default_factory=list)
-    active_ns: int = 0  # when it last made a call or entered a phase
-
-    @property
-    def process(self) -> Process:
-        return self.sources[0]
-
-    @property
-    def host(self) -> str:
-        return self.process.header.host
-
-    @property
-    def pid(self) -> int:
-        return self.process.header.pid
+    def __init__(self, sources: list[Process]):
+        self.sources, self.process = sources, sources[0]
+        self.host, self.pid = self.process.header.host, self.process.header.pid
+        self.description = _merged(self.all(Description))
+        self.command, self.environment = self.description.command, self.description.environment
+        self.snapshots = self.all(Snapshot)
+        self.is_launcher = bool(self.all(Launch)) or is_launcher(self.command)
+        ranks = [source.rank for source in sources if source.rank is not None]
+        self.declared_rank = ranks[0] if ranks else None
+        self.parent: Task | None = None
+        self.children: list[Task] = []
+        self.active_ns = 0  # when it last made a call or entered a phase
 
     def all(self, kind: type[_Fact]) -> list[_Fact]:
         found: list[_Fact] = []
         for source in self.sources:
             found += source.all(kind)
         return sorted(found, key=_TIME) if len(found) > 1 else found
-
-    @cached_property
-    def description(self) -> Description:
-        """Later events add to earlier ones."""
-        if len(events := self.all(Description)) < 2:
-            return events[0] if events else _UNDESCRIBED
-        known = (pair for event in events for pair in asdict(event).items())
-        return Description(**{name: value for name, value in known if value})
-
-    @property
-    def command(self) -> tuple[str, ...]:
-        return self.description.command
-
-    @property
-    def environment(self) -> dict[str, str]:
-        return self.description.environment
-
-    @cached_property
-    def is_launcher(self) -> bool:
-        return bool(self.all(Launch)) or is_launcher(self.command)
 
     @property
     def is_worker(self) -> bool:
@@ -79,15 +54,13 @@ class Task:
     def is_fork(self) -> bool:
         return self.parent is not None and self.parent.command == self.command
 
-    @cached_property
-    def declared_rank(self) -> int | None:
-        return next((source.rank for source in self.sources if source.rank is not None), None)
+    @property
+    def rank(self) -> int | None:
+        return self._assigned_rank if self.declared_rank is None else self.declared_rank
 
     @cached_property
-    def rank(self) -> int | None:
-        """Also for a process that was started as a rank and has made no process group yet."""
-        if self.declared_rank is not None:
-            return self.declared_rank
+    def _assigned_rank(self) -> int | None:
+        """Of a process that was started as a rank and has made no process group yet."""
         assigned = assigned_rank(self.environment)
         if assigned is None or not self._may_be_rank or not self.process.sees.process:
             return None
@@ -106,10 +79,6 @@ class Task:
     @property
     def _may_be_rank(self) -> bool:
         return is_python(self.command) and not self.is_launcher
-
-    @cached_property
-    def snapshots(self) -> list[Snapshot]:
-        return self.all(Snapshot)
 
     @property
     def snapshot(self) -> Snapshot | None:
@@ -155,6 +124,14 @@ class Task:
             yield task
 
 
+def _merged(events: list[Description]) -> Description:
+    """Later events add to earlier ones."""
+    if len(events) < 2:
+        return events[0] if events else _UNDESCRIBED
+    known = (pair for event in events for pair in asdict(event).items())
+    return Description(**{name: value for name, value in known if value})
+
+
 def _last_phase_ns(task: Task, source: Process) -> int:
     for phase in source.backwards(Phase):
         is_forced = phase.name == "destroy_process_group" and task.was_interrupted
@@ -165,20 +142,19 @@ def _last_phase_ns(task: Task, source: Process) -> int:
 
 class ProcessTree:
     def __init__(self, trace: Trace):
-        self._by_pid: dict[tuple[str, int | str], Task] = {}
+        sources: dict[tuple[str, int | str], list[Process]] = defaultdict(list)
         # A trace says more of a process than a snapshot does, so it leads.
         for process in sorted(trace.processes, key=lambda p: not p.sees.life):
-            header = process.header
-            key = header.host, header.pid or f"{id(process)}"
-            self._by_pid.setdefault(key, Task([])).sources.append(process)
+            sources[process.header.host, process.header.pid or f"{id(process)}"].append(process)
+        self._by_pid = {key: Task(own) for key, own in sources.items()}
         self.tasks = list(self._by_pid.values())
         for task in self.tasks:
-            parent = self.find(task.host, next(filter(None, (s.parent for s in task.sources)), 0))
+            parent = self.find(task.host, next(filter(None, map(_PARENT, task.sources)), 0))
             if parent and parent is not task and task not in parent.ancestors():
                 task.parent = parent
                 parent.children.append(task)
         for task in self.tasks:
-            task.active_ns = max(_last_phase_ns(task, source) for source in task.sources)
+            task.active_ns = max([_last_phase_ns(task, source) for source in task.sources])
 
     def find(self, host: str, pid: int) -> Task | None:
         return self._by_pid.get((host, pid))

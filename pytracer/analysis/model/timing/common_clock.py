@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -56,6 +55,8 @@ def _by_collectives(job: Alignment) -> dict[str, int]:
 
 def _by_set_ups(job: Alignment) -> dict[str, int]:
     """The members of a communicator, or of a gloo world, finish setting it up together."""
+    import statistics  # most jobs have collectives to go by
+
     ended: dict[object, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for state in job.ranks.values():
         process = state.process

@@ -17,8 +17,9 @@ from pytracer.analysis.model.log_messages import RUNNING, LogMessages
 from pytracer.analysis.rules.blame import Blame, accuse
 from pytracer.analysis.rules.rule import rule
 from pytracer.common.message import N_, _
+from pytracer.common.patterns import lazy_pattern
 
-_FROM_BELOW = re.compile(
+_FROM_BELOW = lazy_pattern(
     r"(?i)cuda|cublas|cudnn|\b(npu|acl|ecc|nan)\b|device|signal|interrupt|ChildF"
 )
 _HEARTBEATS = {"s": "heartbeat_stuck", "e": "heartbeat_error"}

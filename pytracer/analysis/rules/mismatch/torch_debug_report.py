@@ -1,6 +1,5 @@
 """A mismatch that torch itself reported, under TORCH_DISTRIBUTED_DEBUG=DETAIL."""
 
-import re
 from collections import defaultdict
 
 from pytracer.analysis import wording as say
@@ -9,8 +8,9 @@ from pytracer.analysis.model import Job, LogMessage
 from pytracer.analysis.rules.blame import Blame, blame_minority
 from pytracer.analysis.rules.rule import rule
 from pytracer.common.message import _, name_ranks
+from pytracer.common.patterns import lazy_pattern
 
-_FIELD = re.compile(r"(SequenceNumber|OpType|TensorShape|TensorDtypes)=(\[[^\]]*\]|\d+|\w+)")
+_FIELD = lazy_pattern(r"(SequenceNumber|OpType|TensorShape|TensorDtypes)=(\[[^\]]*\]|\d+|\w+)")
 _SHOWN = ("OpType", "TensorShape", "TensorDtypes", "SequenceNumber")
 _MOST_SIDES_SHOWN = 5
 

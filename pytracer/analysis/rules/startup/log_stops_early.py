@@ -1,6 +1,5 @@
 """A log that stops, or is interrupted, before the job has assembled."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -12,12 +11,13 @@ from pytracer.analysis.model.log_meanings import ASK_SCHEDULER, SAME_RENDEZVOUS
 from pytracer.analysis.model.log_messages import RUNNING, LogMessages
 from pytracer.analysis.rules.rule import rule
 from pytracer.common.message import N_, _
+from pytracer.common.patterns import lazy_pattern
 
-_ASSEMBLING = re.compile(
+_ASSEMBLING = lazy_pattern(
     r"next_rendezvous|_create_c10d_store|_\w+_rendezvous_handler|_store_based_"
 )
-_INTERRUPTED = re.compile(r"[\w.]*(KeyboardInterrupt|SignalException)")
-_LOOPBACK = re.compile(r"127\.|localhost")
+_INTERRUPTED = lazy_pattern(r"[\w.]*(KeyboardInterrupt|SignalException)")
+_LOOPBACK = lazy_pattern(r"127\.|localhost")
 _ADVICE = {
     Kind.NEVER_LAUNCHED: ASK_SCHEDULER,
     Kind.RENDEZVOUS: SAME_RENDEZVOUS,

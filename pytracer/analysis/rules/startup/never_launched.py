@@ -1,7 +1,5 @@
 """No rank ever started, and the submitter waits on a peer. A slow import is no fault."""
 
-import re
-
 from pytracer.analysis import wording as say
 from pytracer.analysis.finding import Finding, Findings, Kind, inconclusive
 from pytracer.analysis.model import Job, Task
@@ -10,12 +8,13 @@ from pytracer.analysis.model.processes.tree import ProcessTree
 from pytracer.analysis.rules.rule import rule
 from pytracer.common.launchers import REMOTE_LAUNCHERS, SCHEDULER_CLIENTS, program_of
 from pytracer.common.message import _, duration, sentences
+from pytracer.common.patterns import lazy_pattern
 from pytracer.trace.events import Launch
 from pytracer.trace.snapshot import Snapshot, port_of
 
 _QUEUE_COMMANDS = {"qsub": "qstat -f", "bsub": "bjobs -l"}
 _SLURM_QUEUE = "squeue --me -o '%i %T %r'"
-_DOWNLOADING = re.compile(r"/(huggingface_hub|pip|torch/hub\.py|wandb|modelscope)\b")
+_DOWNLOADING = lazy_pattern(r"/(huggingface_hub|pip|torch/hub\.py|wandb|modelscope)\b")
 _QUIET_IO_BYTES = 20_000
 _Peer = tuple[str, str]  # its address, and how a sentence names it
 

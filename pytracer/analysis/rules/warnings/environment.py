@@ -13,6 +13,7 @@ from pytracer.analysis.rules.rule import rule
 from pytracer.common.launchers import mentions_forking_launcher
 from pytracer.common.libraries import BY_DEVICE
 from pytracer.common.message import N_, _, _n, sentences
+from pytracer.common.patterns import lazy_pattern
 from pytracer.common.ranges import unfold
 
 _BINDING = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY")
@@ -20,7 +21,7 @@ _UNBIND = N_(
     "Unset OMP_PROC_BIND and OMP_PLACES: importing torch binds the launcher to one CPU, and "
     "every rank and worker inherits that."
 )
-_WORKER_OPTION = re.compile(r"--?[\w-]*(workers|num[_-]proc)(=|$)")
+_WORKER_OPTION = lazy_pattern(r"--?[\w-]*(workers|num[_-]proc)(=|$)")
 _UNREAD = {
     "NPU_VISIBLE_DEVICES": "npu",
     "ASCEND_RT_VISIBLE_DEVICE": "npu",

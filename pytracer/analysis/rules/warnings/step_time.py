@@ -1,7 +1,5 @@
 """Steps that take longer than a good run's, and the part of them that grew."""
 
-import statistics
-
 from pytracer.analysis import wording as say
 from pytracer.analysis.finding import Findings, warning
 from pytracer.analysis.model import Job
@@ -24,6 +22,8 @@ _MOMENTS = {
 def step_time(job: Job) -> Findings:
     if job.baseline is None:
         return
+    import statistics  # few verdicts have a baseline
+
     before, now = step_times(job.baseline), step_times(job.trace)
     if not (ranks := sorted(before.keys() & now.keys())):
         return
