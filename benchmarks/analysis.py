@@ -15,7 +15,7 @@ from support.large_analysis import CULPRIT, analyze
 from support.large_job import write_large_dumps, write_large_job
 
 PEER = [sys.executable, "-m", "torch.distributed.flight_recorder.fr_trace"]
-PEER_TURN_SECONDS = 3
+PEER_TURN_SECONDS = 5
 
 
 def on_traces(ranks, length, repeats, ring=False, **options):
@@ -26,14 +26,14 @@ def on_traces(ranks, length, repeats, ring=False, **options):
 
 
 def in_turns(dumps, traces):
-    """The peer is stopped for each of our runs, so that both meet the same load on the host."""
+    """The peer is stopped for each of our turns, so that both meet the same load on the host."""
     ours, stopped_seconds = [], 0
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(measure, [*PEER, dumps, "--prefix", "dump_"])
         while wait([running], PEER_TURN_SECONDS).not_done:
             began = time.perf_counter()
             with children_stopped():
-                ours.append(analyze(traces, repeats=1))
+                ours.append(analyze(traces, repeats=5))
             stopped_seconds += time.perf_counter() - began
     peer = running.result()
     assert peer.code == 0 and f"rank {CULPRIT}" in peer.output, peer.output[-2000:]
@@ -59,7 +59,7 @@ def beside_the_peer():
         peer, runs = in_turns(dumps, traces)
     runs.sort(key=lambda usage: usage.seconds)
     ours = runs[len(runs) // 2]
-    spread = f"{runs[0].seconds:.2f} to {runs[-1].seconds:.2f} s in {len(runs)} runs"
+    spread = f"{runs[0].seconds:.2f} to {runs[-1].seconds:.2f} s in {len(runs)} turns"
     show("torchfrtrace, time", peer.seconds, "s")
     show("torchfrtrace, memory", peer.megabytes, "MB")
     show("pytracer on the same dumps, time", from_dumps.seconds, "s")
