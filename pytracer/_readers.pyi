@@ -8,6 +8,7 @@ _Stretch = tuple[bytes | memoryview, int, int, int]
 _Events = dict[str, tuple[tuple[str, ...], bytes, int]]
 # A file's identity, and how many of its bytes and events have been read.
 _Bookmark = tuple[int, int, int]
+_Sketch = tuple[str, str, str]
 
 class Outlines:
     """Reads files on other threads. Each is a path, or a view of the contents."""
@@ -17,15 +18,17 @@ class Outlines:
         files: Sequence[bytes | memoryview],
         bookmarks: Sequence[_Bookmark | None],
         sketches: bool,
+        survey_bytes: int,
         /,
     ): ...
     def __next__(
         self,
-    ) -> tuple[str, bytes, _Events, int, int, _Bookmark, int, tuple[str, str, str] | None, bool]:
+    ) -> tuple[str, bytes, _Events, int, int, _Bookmark, int, _Sketch | None, bool, Survey | None]:
         """The header; the columns, as in LAYOUT of trace/schema.py; the events; the number of
         batches; the time of the last call; how far the file is whole; the bytes in all; for a long
-        file, the texts of csrc/python/sketch.h; and whether these are only the batches after the
-        given bookmark, which is so if they hold no call.
+        file, the texts of csrc/python/sketch.h; whether these are only the batches after the
+        given bookmark, which is so if they hold no call; and for a short file its survey in the
+        default context, until those have taken `survey_bytes`.
 
         Texts that equal those of the file before are the same tuple. Raises OSError, or ValueError
         for a malformed file, and can then go on with the next.
@@ -44,6 +47,7 @@ class CallTable:
     def encode(self, events: list[tuple[str, int, str]], /) -> bytes:
         """As an Arrow message, after these events."""
     def signatures(self) -> bytes: ...
+    def meetings(self) -> Meetings: ...
     def timings(self) -> Timings: ...
 
 def read_calls(stretch: _Stretch, /) -> CallTable | None:
@@ -53,14 +57,19 @@ class Timings:
     """See csrc/analysis/timings.h."""
 
     def __buffer__(self, flags: int, /) -> memoryview: ...
-    def meetings(self, group: int, /) -> bytes: ...
+
+class Meetings:
+    """See csrc/analysis/meetings.h."""
+
+    def of(self, group: int, /) -> tuple[bytes, bytes] | None:
+        """The positions, and a sample at each."""
     def sample(self, group: int, positions: bytes, /) -> bytes: ...
 
 class Survey:
     """See csrc/analysis/survey.h. Bytes are columns of int64."""
 
     calls: CallTable
-    timings: Timings
+    meetings: Meetings
     def __init__(self, calls: CallTable, context: tuple[Any, ...], /): ...
     def summary(
         self,

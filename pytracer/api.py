@@ -48,7 +48,8 @@ def diagnose(
 ) -> Diagnosis:
     """Without `stragglers`, those are sought only among the recent calls."""
     good = None if baseline is None else load_attempts([baseline])[-1]
-    return _last_faulty(load_attempts(paths, run), good, stragglers)
+    inputs = paths if isinstance(paths, Inputs) else Inputs(paths, surveys=True)
+    return _last_faulty(load_attempts(inputs, run), good, stragglers)
 
 
 def diagnose_trace(

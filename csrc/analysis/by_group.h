@@ -19,11 +19,6 @@ class ByGroup {
         return *(known ? known : known = &d_all[group]);
     }
 
-    const T* find(int64_t group) const {
-        const auto found = d_all.find(group);
-        return found == d_all.end() ? nullptr : &found->second;
-    }
-
     auto begin() { return d_all.begin(); }
     auto end() { return d_all.end(); }
 

@@ -25,11 +25,11 @@ std::tuple<int32_t, Op, int32_t> queueOf(const CallTable& calls, size_t row) {
 Progress::Progress(const CallTable& calls, const Context& context)
     : flagsSeen(calls.flagsFrom(0) | context.pastFlags) {
     readDevice(calls, context);
-    outcomes.resize(calls.count);
+    d_outcomes.resize(calls.count);
     size_t count = 0;
     for (size_t row = 0; row < calls.count; ++row) {
         if (!calls.holdsPosition(row)) continue;
-        Outcome& own = outcomes[count++];
+        Outcome& own = d_outcomes[count++];
         own.row = row;
         own.isWatched = calls.flags[row] & kWatched || isOnDevice(row);
         if (!calls.error[row] && isOnDevice(row)) {
@@ -40,10 +40,11 @@ Progress::Progress(const CallTable& calls, const Context& context)
             own.failedCall = calls.error[row] ? calls.call[row] : 0;
         }
     }
-    outcomes.resize(count);
+    d_outcomes.resize(count);
     stopAtFirstFailure(calls);
     measure(calls, context);
     describe(calls, context.seesLife, mostTelling(calls, context.seesLife));
+    d_device = std::vector<OnDevice>();
 }
 
 void Progress::readDevice(const CallTable& calls, const Context& context) {
@@ -59,13 +60,13 @@ void Progress::readDevice(const CallTable& calls, const Context& context) {
 
 void Progress::stopAtFirstFailure(const CallTable& calls) {
     const auto failed = [](const Outcome& own) { return own.failedCall != 0; };
-    if (std::none_of(outcomes.begin(), outcomes.end(), failed)) return;
+    if (std::none_of(d_outcomes.begin(), d_outcomes.end(), failed)) return;
     std::map<int32_t, int64_t> recoveredNs;  // by group
-    for (const Outcome& own : outcomes) {
+    for (const Outcome& own : d_outcomes) {
         int64_t& latestNs = recoveredNs[calls.group[own.row]];
         if (own.endedWell()) latestNs = std::max(latestNs, calls.issuedNs[own.row]);
     }
-    for (Outcome& own : outcomes) {
+    for (Outcome& own : d_outcomes) {
         if (!failed(own) || (own.doneNs > 0 && own.doneNs < recoveredNs[calls.group[own.row]])) {
             continue;
         }
@@ -76,30 +77,32 @@ void Progress::stopAtFirstFailure(const CallTable& calls) {
     const auto isLater = [&](const Outcome& own) {
         return calls.issuedNs[own.row] > firstFailure->doneNs;
     };
-    outcomes.erase(std::remove_if(outcomes.begin(), outcomes.end(), isLater), outcomes.end());
+    d_outcomes.erase(std::remove_if(d_outcomes.begin(), d_outcomes.end(), isLater),
+                     d_outcomes.end());
 }
 
 void Progress::measure(const CallTable& calls, const Context& context) {
-    if (outcomes.empty()) return;
+    if (d_outcomes.empty()) return;
     LongestWaits waits;
     for (int64_t lastedNs : context.pastWaits) waits.add(lastedNs);
     int64_t latestNs = 0, deviceFreeNs = 0;
     size_t count = 0;
-    for (size_t at = 0; at < outcomes.size(); ++at) {
-        const Outcome& own = outcomes[at];
+    for (size_t at = 0; at < d_outcomes.size(); ++at) {
+        const Outcome& own = d_outcomes[at];
         const int64_t issuedNs = calls.issuedNs[own.row];
         const bool isSummed = calls.call[own.row] <= context.pastThrough;
         count += !isSummed;
         latestNs = std::max({latestNs, issuedNs, own.doneNs});
-        if (!isSummed && at + 1 < outcomes.size()) {
+        if (!isSummed && at + 1 < d_outcomes.size()) {
             // Without a recorded end, a wait lasted at most until the next call.
             const int64_t endNs =
-                own.doneNs > 0 ? own.doneNs : calls.issuedNs[outcomes[at + 1].row];
+                own.doneNs > 0 ? own.doneNs : calls.issuedNs[d_outcomes[at + 1].row];
             waits.add(endNs - std::max(issuedNs, deviceFreeNs));
         }
         // Time in the device's queue behind earlier calls is theirs.
         if (!d_device.empty()) deviceFreeNs = std::max(deviceFreeNs, own.doneNs);
     }
+    isEndUnknown = !d_outcomes.back().doneNs && !d_outcomes.back().isWatched;
     unsummed = count;
     activeNs = latestNs;
     usualWaitNs = waits.longest[0];  // a wait seen this often is usual for the job
@@ -112,7 +115,7 @@ std::vector<Outcome> Progress::unfinished(const CallTable& calls, bool seesLife)
                                   [&](size_t, size_t row) { isCaptured[row] = true; });
     }
     std::vector<Outcome> found;
-    for (const Outcome& own : outcomes) {
+    for (const Outcome& own : d_outcomes) {
         const bool isOpen = !own.doneNs && !isCaptured[own.row];
         if (own.failedForGood ||
             (isOpen && (own.isWatched || isInside(calls, own.row, seesLife)))) {
@@ -145,7 +148,7 @@ void Progress::describe(const CallTable& calls, bool seesLife, const std::vector
     if (chosen.empty()) return;
     size_t backwardFrom = 0;
     auto thread = lastIssuedByThread.end();
-    for (const Outcome& own : outcomes) {
+    for (const Outcome& own : d_outcomes) {
         if (thread == lastIssuedByThread.end() || thread->first != calls.thread[own.row]) {
             thread = lastIssuedByThread.try_emplace(calls.thread[own.row]).first;
         }

@@ -7,14 +7,15 @@
 
 namespace pytracer {
 
-// What the calls alone do not show. It is `Context` in pytracer/analysis/model/calls/survey.py.
+// What the calls alone do not show. It is `Context` in pytracer/analysis/model/calls/survey.py,
+// whose _PLAIN has these defaults.
 struct Context {
-    int64_t pastThrough;
-    uint16_t pastFlags;
+    int64_t pastThrough = 0;
+    uint16_t pastFlags = 0;
     std::vector<int64_t> pastWaits;
-    size_t timedRows;
-    bool seesLife;
-    bool trustsPoller;
+    size_t timedRows = SIZE_MAX;
+    bool seesLife = true;
+    bool trustsPoller = true;
     std::vector<WatchdogStatus> watchdog;
 };
 
@@ -42,15 +43,18 @@ class Progress {
   public:
     Progress(const CallTable& calls, const Context& context);
 
+    // Up to the first failure: the rest is only clean-up. What is left after this is small.
+    std::vector<Outcome> takeOutcomes() { return std::move(d_outcomes); }
+
     // The oldest unfinished calls, and every one that the rank is blocked in.
     std::vector<Pending> pending;
-    std::vector<Outcome> outcomes;  // up to the first failure: the rest is only clean-up
     std::optional<Outcome> firstFailure;
     std::optional<Standstill> standstill;
     std::map<int32_t, int64_t> lastIssuedByThread;  // filled only if something is pending
     uint16_t flagsSeen;
     size_t unsummed = 0;  // outcomes that the past's sums do not count
     int64_t activeNs = 0, usualWaitNs = 0;
+    bool isEndUnknown = false;  // of its last call
 
   private:
     void readDevice(const CallTable& calls, const Context& context);
@@ -61,6 +65,7 @@ class Progress {
     void describe(const CallTable& calls, bool seesLife, const std::vector<Outcome>& chosen);
     bool isOnDevice(size_t row) const { return !d_device.empty() && d_device[row].isKnown; }
 
+    std::vector<Outcome> d_outcomes;
     std::vector<OnDevice> d_device;  // by row, or empty
 };
 

@@ -60,10 +60,7 @@ Timings::Timings(const CallTable& calls, size_t first) {
         own.endedNs = span.endedNs;
         own.blockedNs = blockedNs;
         own.releasedNs = std::max(span.endedNs, blockedNs);
-        if (!(own.synchronises = synchronises(calls, row))) continue;
-        Meeting& meeting = d_meetings[calls.group[row]].emplace_back();
-        meeting.position = calls.seq[row];
-        meeting.index = timed.size() - 1;
+        own.synchronises = synchronises(calls, row);
     }
     addUpWork();
 }
@@ -81,37 +78,6 @@ void Timings::addUpWork() {
         freeNs = std::max(freeNs, own.releasedNs);
     }
     if (!areAlike) std::sort(timed.begin(), timed.end(), byIssue);
-}
-
-std::vector<std::array<int64_t, 2>> Timings::meetings(int64_t group) const {
-    std::vector<std::array<int64_t, 2>> listed;
-    if (const auto* found = d_meetings.find(group)) {
-        for (const Meeting& own : *found) {
-            listed.push_back({own.position, timed[own.index].releasedNs});
-        }
-    }
-    return listed;
-}
-
-std::vector<Sample> Timings::sample(int64_t group, const int64_t* positions, size_t count) const {
-    const auto* found = d_meetings.find(group);
-    if (!found) return {};
-    const std::vector<Meeting>& own = *found;
-    const auto isBefore = [](const Meeting& one, int64_t position) {
-        return one.position < position;
-    };
-    std::vector<Sample> samples(count);
-    for (size_t i = 0; i < count; ++i) {
-        size_t at = positions[i] - own[0].position;  // most members lack none
-        if (at >= own.size() || own[at].position != positions[i]) {
-            at = std::lower_bound(own.begin(), own.end() - 1, positions[i], isBefore) - own.begin();
-        }
-        const Timing &now = timed[own[at].index], &before = timed[own[at ? at - 1 : 0].index];
-        const int64_t workedNs = now.workedNs - before.workedNs;
-        samples[i] = {own[at].position == positions[i] ? now.beganNs : 0, now.endedNs,
-                      float(workedNs), float(now.releasedNs - before.releasedNs - workedNs)};
-    }
-    return samples;
 }
 
 }  // namespace pytracer

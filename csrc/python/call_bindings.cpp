@@ -3,6 +3,7 @@
 #include <pybind11/stl.h>
 
 #include "analysis/survey.h"
+#include "analysis/timings.h"
 #include "python/batch_writer.h"
 #include "python/bindings.h"
 #include "python/trace_contents.h"
@@ -123,10 +124,16 @@ py::bytes encoded(const CallTable& calls,
     return encodeBatch(calls, events);
 }
 
-py::bytes sampleOf(const Timings& timings, int64_t group, std::string_view positions) {
+py::object meetingsOf(const Meetings& meetings, int64_t group) {
+    const Meetings::OfGroup* own = meetings.of(group);
+    if (!own) return py::none();
+    return py::make_tuple(asBytes(*own->positions), asBytes(own->samples));
+}
+
+py::bytes sampleOf(const Meetings& meetings, int64_t group, std::string_view positions) {
     std::vector<int64_t> wanted(positions.size() / sizeof(int64_t));
     std::copy_n(positions.data(), wanted.size() * sizeof(int64_t), (char*)wanted.data());
-    return asBytes(timings.sample(group, wanted.data(), wanted.size()));
+    return asBytes(meetings.sample(group, wanted.data(), wanted.size()));
 }
 
 Context contextIn(const py::tuple& given) {
@@ -151,7 +158,6 @@ std::unique_ptr<Survey> surveyOf(Table calls, const py::tuple& given) {
 
 py::tuple summaryOf(const Survey& survey) {
     const Progress& progress = survey.progress;
-    const Outcome* last = progress.outcomes.empty() ? nullptr : &progress.outcomes.back();
     py::object failure = py::none(), standstill = py::none();
     if (const auto& own = progress.firstFailure) {
         failure = py::make_tuple(own->doneNs, own->failedCall);
@@ -160,8 +166,7 @@ py::tuple summaryOf(const Survey& survey) {
         standstill = py::make_tuple(own->answeredNs, own->movedNs);
     }
     return py::make_tuple(progress.flagsSeen, progress.unsummed, progress.activeNs,
-                          progress.usualWaitNs, last && !last->doneNs && !last->isWatched, failure,
-                          standstill);
+                          progress.usualWaitNs, progress.isEndUnknown, failure, standstill);
 }
 
 py::list pendingOf(const Survey& survey) {
@@ -178,10 +183,9 @@ py::list pendingOf(const Survey& survey) {
 py::list partsOf(const Survey& survey) {
     py::list found;
     for (const auto& [group, own] : survey.parts) {
-        found.append(py::make_tuple(
-            group, survey.calls->issuedNs[own.lastRow], survey.calls->thread[own.lastRow],
-            py::tuple(py::cast(own.spans)), own.finished, asBytes(own.positions),
-            asBytes(own.signatures), asBytes(own.messageRows), asBytes(own.exchangeRows)));
+        found.append(py::make_tuple(group, own.issuedNs, own.thread, py::tuple(py::cast(own.spans)),
+                                    own.finished, asBytes(*own.positions), asBytes(*own.signatures),
+                                    asBytes(own.messageRows), asBytes(own.exchangeRows)));
     }
     return found;
 }
@@ -232,16 +236,17 @@ void bindCalls(py::module_& module) {
         .def("encode", &encoded)
         .def("splits", &splitsOf)
         .def("signatures", &signaturesOf)
+        .def(
+            "meetings", [](const CallTable& calls) { return Meetings(calls, 0); }, Unlocked())
         .def("timings", [](const CallTable& calls) { return Timings(calls, 0); }, Unlocked());
-    py::class_<Timings>(module, "Timings", py::buffer_protocol())
-        .def_buffer([](Timings& own) { return viewOf(own.timed.data(), own.timed.size()); })
-        .def("sample", &sampleOf)
-        .def("meetings",
-             [](const Timings& own, int64_t group) { return asBytes(own.meetings(group)); });
+    py::class_<Timings>(module, "Timings", py::buffer_protocol()).def_buffer([](Timings& own) {
+        return viewOf(own.timed.data(), own.timed.size());
+    });
+    py::class_<Meetings>(module, "Meetings").def("of", &meetingsOf).def("sample", &sampleOf);
     py::class_<Survey>(module, "Survey")
         .def(py::init(&surveyOf))
         .def_readonly("calls", &Survey::calls)
-        .def_readonly("timings", &Survey::timings)
+        .def_readonly("meetings", &Survey::meetings)
         .def("summary", &summaryOf)
         .def("pending", &pendingOf)
         .def("parts", &partsOf)

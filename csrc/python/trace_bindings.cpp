@@ -1,9 +1,11 @@
 // How the analyser reads the outlines of trace files. pytracer/_readers.pyi describes the results.
 #include <pybind11/stl.h>
 
+#include <atomic>
 #include <map>
 #include <system_error>
 
+#include "analysis/survey.h"
 #include "python/bindings.h"
 #include "python/checksum.h"
 #include "python/shared_texts.h"
@@ -25,12 +27,13 @@ struct FileOutline {
     Outline outline;
     uint64_t wholeBytes, size, identity;
     bool isSequel;
+    std::unique_ptr<Survey> survey;
 };
 
 // Of the batches from `start` on.
 FileOutline outlineOf(FileWindow& file, bool sketches, uint64_t start, int64_t eventsBefore) {
     ArrowStream stream(file, true);
-    FileOutline found{stream.header(), stream.layout(), {}, 0, file.size(), 0, start > 0};
+    FileOutline found{stream.header(), stream.layout(), {}, 0, file.size(), 0, start > 0, {}};
     if (!hasCallColumns(stream)) return found;
     stream.skipTo(start);
     found.outline = readOutline(file, stream, sketches, eventsBefore);
@@ -39,8 +42,7 @@ FileOutline outlineOf(FileWindow& file, bool sketches, uint64_t start, int64_t e
     return found;
 }
 
-FileOutline outlineOf(const Source& source, const Bookmark& bookmark, bool sketches) {
-    FileWindow file = source.open(UINT64_MAX);
+FileOutline outlineOf(FileWindow& file, const Bookmark& bookmark, bool sketches) {
     if (bookmark) {
         const auto [identity, start, events] = *bookmark;
         if (start <= file.size() && identityOf(file, start) == identity) {
@@ -52,20 +54,24 @@ FileOutline outlineOf(const Source& source, const Bookmark& bookmark, bool sketc
     return outlineOf(file, sketches, 0, 0);
 }
 
+// Whether its calls are in memory and sound, and no event gives them a Context of their own.
+bool isPlain(const FileOutline& found) {
+    const auto& events = found.outline.events;
+    return found.size <= kReadAtOnceBytes && found.wholeBytes == found.size &&
+           found.outline.hasCalls && !events.count("past") && !events.count("pg_status");
+}
+
 class Outlines {
   public:
-    Outlines(const std::vector<py::buffer>& files, std::vector<Bookmark> bookmarks, bool sketches)
+    Outlines(const std::vector<py::buffer>& files, std::vector<Bookmark> bookmarks, bool sketches,
+             int64_t surveyBytes)
         : d_files(files),
           d_sources(files.begin(), files.end()),
           d_bookmarks(std::move(bookmarks)),
+          d_sketches(sketches),
+          d_surveyBytesLeft(surveyBytes),
           d_work(std::vector<uint64_t>(files.size()), kMostAhead,
-                 [this, sketches](size_t number, uint64_t& bytes) {
-                     FileOutline found =
-                         outlineOf(d_sources[number], d_bookmarks.at(number), sketches);
-                     for (const auto& [name, series] : found.outline.events)
-                         bytes += series.texts.size();
-                     return found;
-                 }) {}
+                 [this](size_t number, uint64_t& bytes) { return read(number, bytes); }) {}
 
     py::tuple next() {
         FileOutline found = nextOf(d_work);
@@ -76,7 +82,7 @@ class Outlines {
         const Bookmark end({found.identity, found.wholeBytes, found.outline.eventCount});
         return py::make_tuple(decoded(found.header), py::bytes(found.layout), byName(found.outline),
                               found.outline.batches, found.outline.lastCallNs, end, found.size,
-                              sketch, found.isSequel);
+                              sketch, found.isSequel, std::move(found.survey));
     }
 
   private:
@@ -87,6 +93,17 @@ class Outlines {
         Series series;
         py::tuple texts;
     };
+
+    FileOutline read(size_t number, uint64_t& bytes) {
+        FileWindow file = d_sources[number].open(UINT64_MAX);
+        FileOutline found = outlineOf(file, d_bookmarks.at(number), d_sketches);
+        for (const auto& [name, series] : found.outline.events) bytes += series.texts.size();
+        if (d_surveyBytesLeft > 0 && isPlain(found)) {
+            found.survey = std::make_unique<Survey>(readCalls(file, 0), Context());
+            d_surveyBytesLeft -= found.survey->bytes();
+        }
+        return found;
+    }
 
     py::dict byName(Outline& outline) {
         py::dict result;
@@ -115,6 +132,8 @@ class Outlines {
     std::vector<py::buffer> d_files;  // keeps the contents of those in memory
     std::vector<Source> d_sources;
     std::vector<Bookmark> d_bookmarks;
+    const bool d_sketches;
+    std::atomic<int64_t> d_surveyBytesLeft;
     SharedTexts d_texts;
     std::map<std::string, Known> d_previous;  // by name
     WorkAhead<FileOutline> d_work;
@@ -136,7 +155,7 @@ void translate(std::exception_ptr error) {
 void bindTraces(py::module_& module) {
     py::register_local_exception_translator(translate);
     py::class_<Outlines>(module, "Outlines")
-        .def(py::init<const std::vector<py::buffer>&, std::vector<Bookmark>, bool>())
+        .def(py::init<const std::vector<py::buffer>&, std::vector<Bookmark>, bool, int64_t>())
         .def("__next__", &Outlines::next);
     module.def("with_checksum",
                [](std::string_view message) { return py::bytes(withChecksum(message)); });

@@ -19,7 +19,12 @@ if TYPE_CHECKING:
 class Inputs:
     """They can be loaded once."""
 
-    def __init__(self, paths: Sequence[PathLike], kept: dict[str, Outline] | None = None):
+    def __init__(
+        self,
+        paths: Sequence[PathLike],
+        kept: dict[str, Outline] | None = None,
+        surveys: bool = False,
+    ):
         if not paths:
             raise PytracerError("no path given")
         self.paths = paths
@@ -33,4 +38,4 @@ class Inputs:
                 traces.append(File(path))
             else:
                 self.others.append(Path(path))
-        self.traces = Reading(traces, kept=kept)
+        self.traces = Reading(traces, kept=kept, surveys=surveys)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from pytracer.trace.read import Outline
 
 STREAM_MAGIC = b"\xff\xff\xff\xff"
+_SURVEY_BYTES = 64 << 20  # all are held until the ranks are aligned
 # Gives some bytes of a file that lies beside the trace: its name, an offset and a length.
 ReadBeside = Callable[[str, int, int], bytes]
 
@@ -43,13 +44,18 @@ class Reading:
 
     With `whole`, every call in a file counts as recent, however long the file is. With the `kept`
     of an earlier reading, a file that has gained only events is read from where that one ended.
+    With `surveys`, a short file's calls are surveyed at once, which spares aligning a second read.
     """
 
     def __init__(
-        self, files: Sequence[File], whole: bool = False, kept: dict[str, Outline] | None = None
+        self,
+        files: Sequence[File],
+        whole: bool = False,
+        kept: dict[str, Outline] | None = None,
+        surveys: bool = False,
     ):
         self.files, self.kept = files, kept
         self.earlier = [kept.pop(file.path, None) if kept else None for file in files]
         names = [os.fsencode(path) if data is None else memoryview(data) for path, data, _ in files]
         bookmarks = [o.bookmark if o and not o.storage.problem else None for o in self.earlier]
-        self.outlines = Outlines(names, bookmarks, not whole)
+        self.outlines = Outlines(names, bookmarks, not whole, _SURVEY_BYTES if surveys else 0)

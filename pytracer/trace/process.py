@@ -10,6 +10,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from pytracer._readers import Survey
 from pytracer.common.cached import cached_property
 from pytracer.common.ranges import unfold
 from pytracer.trace import events
@@ -74,6 +75,7 @@ class Storage:
 
     past: events.Past | None = None  # the sums of its old calls
     problem = ""  # why some of those could not be read
+    survey: Survey | None = None  # from when its file was read. Aligning takes it away
 
     def __init__(self, calls: Calls | Callable[[], Calls]):
         self._calls = calls

@@ -90,7 +90,8 @@ def _read_next(outlines: Outlines, file: File, before: Outline | None) -> Outlin
         raise NotATrace(_("{path} cannot be read: {why}", path=path, why=error.strerror)) from None
     except ValueError:
         raise NotATrace(_why_malformed(Path(path), file.data)) from None
-    header_json, layout, events, batches, last_call_ns, bookmark, size, sketch, is_sequel = read
+    header_json, layout, events, batches, last_call_ns, bookmark, size = read[:7]
+    sketch, is_sequel, survey = read[7:]
     header = _header(path, header_json)
     if layout != LAYOUT:
         raise NotATrace(_("{path} is damaged: its columns are not those of a trace", path=path))
@@ -106,6 +107,7 @@ def _read_next(outlines: Outlines, file: File, before: Outline | None) -> Outlin
     else:
         past, index = sums and _PAST.decode(sums[0][-1]), blocks[0][-1] if blocks else ""
         storage = CollectorsFile(extent, past, index, header, file.beside, _reopen)
+        storage.survey = survey
     return Outline(header, events, storage, last_call_ns, bookmark, size)
 
 

@@ -36,7 +36,7 @@ def execute(args: argparse.Namespace) -> int:
     batch_work.prepare()
     from pytracer.ingest.inputs import Inputs
 
-    inputs = Inputs(args.paths)  # other threads read while this one imports
+    inputs = Inputs(args.paths, surveys=True)  # other threads read while this one imports
     from pytracer.analysis.bad_hosts import bad_hosts
     from pytracer.analysis.wording.stacks import FULL_STACKS
     from pytracer.api import diagnose

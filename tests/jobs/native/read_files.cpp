@@ -29,7 +29,7 @@ void readTrace(const std::string& path) {
     for (bool trustsPoller : {false, true}) {
         const Survey survey(calls, {1, 0, {5}, 100, true, trustsPoller, {{0, 1, 0, INT64_MAX}}});
         const int64_t positions[] = {INT64_MIN, 1, 2, INT64_MAX};
-        survey.timings.sample(0, positions, std::size(positions));
+        survey.meetings.sample(0, positions, std::size(positions));
     }
     if (calls->count)
         encodeBatch(*calls->take({int64_t(calls->count) - 1, 0}), {{"site", 1, "{}"}});

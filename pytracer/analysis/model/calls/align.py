@@ -10,7 +10,7 @@ from pytracer._readers import Survey
 from pytracer.analysis.model.calls.compare import Balance, Reference
 from pytracer.analysis.model.calls.recall import Recall
 from pytracer.analysis.model.calls.send_recv import MessageMatcher
-from pytracer.analysis.model.calls.survey import context_of
+from pytracer.analysis.model.calls.survey import survey_of
 from pytracer.analysis.model.calls.unfinished import Progress, Standing, standing_of
 from pytracer.analysis.model.error_kinds import Failure
 from pytracer.analysis.model.state import GroupState, Member, RankState, Wait
@@ -68,12 +68,13 @@ class Aligner:
         groups = self._join_groups(state.rank, process)
         progress = Progress(state, standing_of(survey, calls, process))
         if not progress.marks_are_fresh:
-            survey = Survey(survey.calls, context_of(process, trusts_poller=False))
+            survey = survey_of(process, self.recall, trusts_poller=False)
+            calls = Calls.in_table(survey.calls)
             progress = Progress(state, standing_of(survey, calls, process, trusts_poller=False))
         for part in map(_Part._make, survey.parts()):
             if group := groups.get(part.group_id):
                 self._add_part(group, group.members[state.rank], calls, part)
-        self.samples.add(state.rank, process, survey.timings, groups)
+        self.samples.add(state.rank, process, survey.meetings, groups)
         self._settle(state, progress, groups)
         for group in groups.values():
             if group.all_seen:

@@ -27,6 +27,9 @@ class Context(NamedTuple):
     watchdog: Sequence[tuple[int, int, int, int]]
 
 
+_PLAIN = Context(0, 0, (), _ALL_ROWS, True, True, ())
+
+
 def context_of(process: Process, trusts_poller: bool = True) -> Context:
     past = process.storage.past or _NO_PAST
     said = {
@@ -38,11 +41,20 @@ def context_of(process: Process, trusts_poller: bool = True) -> Context:
 
 
 def surveys_of(processes: Sequence[Process], recall: Recall) -> Iterator[Survey]:
-    stretches = [None if recall.of(p) else p.storage.recent_stretch for p in processes]
+    made = {process: survey for process in processes if (survey := _taken_from(process, recall))}
+    stretches = [None if p in made or recall.of(p) else p.storage.recent_stretch for p in processes]
     pairs = list(zip(processes, stretches, strict=True))
     ahead = Surveys([(stretch, context_of(process)) for process, stretch in pairs if stretch])
     for process, stretch in pairs:
-        # Reading comes first: a file that has been replaced brings a new past.
-        yield (stretch and next(ahead)) or Survey(
-            process.calls(recall.of(process)).table(), context_of(process)
-        )
+        survey = next(ahead) if stretch else made.pop(process, None)
+        yield survey or survey_of(process, recall)
+
+
+def survey_of(process: Process, recall: Recall, trusts_poller: bool = True) -> Survey:
+    calls = process.calls(recall.of(process))  # first: a replaced file brings a new past
+    return Survey(calls.table(), context_of(process, trusts_poller))
+
+
+def _taken_from(process: Process, recall: Recall) -> Survey | None:
+    survey, process.storage.survey = process.storage.survey, None
+    return survey if survey and not recall.of(process) and context_of(process) == _PLAIN else None

@@ -13,7 +13,7 @@ from functools import lru_cache
 import numpy as np
 from msgspec import Struct
 
-from pytracer._readers import Timings
+from pytracer._readers import Meetings
 from pytracer.analysis.model.state import GroupState
 from pytracer.common.progress_bars import counted
 from pytracer.trace.calls import Calls, Column, as_column
@@ -65,14 +65,14 @@ class Samples:
         self.groups: dict[GroupState, GroupSamples] = {}
 
     def add(
-        self, rank: int, process: Process, times: Timings, groups: Mapping[int, GroupState]
+        self, rank: int, process: Process, times: Meetings, groups: Mapping[int, GroupState]
     ) -> None:
         if not process.sees.life:
             return
         for id_, group in groups.items():
             known = self.groups.get(group)
             if known is None and _is_sampled(group):
-                known = _choose(times.meetings(id_), _budget(process, group))
+                known = _choose(times.of(id_), _budget(process, group))
             if known and (sample := times.sample(id_, known.positions.tobytes())):
                 self.groups[group], known.members[rank] = known, sample
 
@@ -117,13 +117,13 @@ def _budget(process: Process, group: GroupState) -> int:
 
 
 def _choose_all(process: Process, budgets: dict[int, int]) -> dict[int, GroupSamples]:
-    times = unbroken_history(process).table().timings()
-    chosen = {id_: _choose(times.meetings(id_), budget) for id_, budget in budgets.items()}
+    times = unbroken_history(process).table().meetings()
+    chosen = {id_: _choose(times.of(id_), budget) for id_, budget in budgets.items()}
     return {id_: own for id_, own in chosen.items() if own}
 
 
 def _sample_all(process: Process, positions: dict[int, Column]) -> dict[int, bytes]:
-    times = unbroken_history(process).table().timings()
+    times = unbroken_history(process).table().meetings()
     samples = {id_: times.sample(id_, own.tobytes()) for id_, own in positions.items()}
     return {id_: own for id_, own in samples.items() if own}
 
@@ -136,13 +136,13 @@ def unbroken_history(process: Process) -> Calls:
     return calls.between(int(calls["call"].searchsorted(blocks[0].last_call, "right")), len(calls))
 
 
-def _choose(meetings: bytes, budget: int) -> GroupSamples | None:
+def _choose(meetings: tuple[bytes, bytes] | None, budget: int) -> GroupSamples | None:
     """Samples in proportion to time, so that one slow collective in a thousand is still seen."""
     if not meetings:
         return None
-    seqs, ends = as_column(meetings).reshape(-1, 2).T
+    seqs, each = as_column(meetings[0]), np.frombuffer(meetings[1], SAMPLE)
     wanted = min(max(budget, _FEWEST_SAMPLES), _MOST_SAMPLES)
-    ends = np.maximum.accumulate(ends) - ends[0]
+    ends = np.maximum.accumulate(np.cumsum(each["worked_ns"].astype(float) + each["waited_ns"]))
     span = int(ends[-1])
     if len(seqs) <= wanted or span < wanted:
         return GroupSamples(seqs[:wanted].copy(), np.ones(len(seqs[:wanted])), len(seqs), span)
