@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
@@ -89,15 +90,17 @@ class _Selected(dict[str, Column]):
     """Copies a column when it is first used: most users of a selection need only a few."""
 
     def __init__(self, calls: Calls, selection: Column):
-        self._calls, self._selection = calls, selection.copy()
+        self._calls, self._rows = calls, np.arange(len(calls))[selection]
 
     def __missing__(self, name: str) -> Column:
-        column = self[name] = np.asarray(self._calls[name][self._selection])
+        column = self[name] = np.asarray(self._calls[name][self._rows])
         return column
 
+    def row(self, index: int) -> Call:
+        return self._calls.row(int(self._rows[index]))
+
     def table(self) -> CallTable:
-        rows = np.arange(len(self._calls))[self._selection]
-        return self._calls.table().take(rows)
+        return self._calls.table().take(self._rows)
 
 
 class _InTable(dict[str, Column]):
@@ -154,6 +157,8 @@ class Calls:
         return self._columns[name]
 
     def row(self, index: int) -> Call:
+        if isinstance(self._columns, _Selected | _Joined):  # or it would copy every column
+            return self._columns.row(index)
         if isinstance(self._columns, _InTable) and index >= 0:
             values = list(self._columns.table.row(index))
         else:
@@ -193,11 +198,16 @@ def merged(parts: Sequence[Calls]) -> Calls:
 
 class _Joined(dict[str, Column]):
     def __init__(self, parts: Sequence[Calls]):
-        self._parts = parts
+        self._parts, self._starts = parts, [0, *accumulate(map(len, parts))]
 
     def __missing__(self, name: str) -> Column:
         column = self[name] = np.concatenate([part[name] for part in self._parts])
         return column
+
+    def row(self, index: int) -> Call:
+        index = range(self._starts[-1])[index]
+        part = bisect_right(self._starts, index) - 1
+        return self._parts[part].row(index - self._starts[part])
 
 
 def _joined_splits(parts: Sequence[Calls]) -> Splits | None:

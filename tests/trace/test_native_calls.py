@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from pytracer.trace import events
-from pytracer.trace.calls import Call, Calls
+from pytracer.trace.calls import Call, Calls, merged
 from pytracer.trace.files import File, Reading
 from pytracer.trace.process import Event, Header
 from pytracer.trace.read import NotATrace, read_file, read_files
@@ -38,6 +38,20 @@ def random_calls(rng, count):
         )
         for number in range(1, count + 1)
     ]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_row_of_merged_and_selected_calls_is_the_call_that_went_in(seed):
+    rng = random.Random(seed)
+    calls = random_calls(rng, 30)
+    first, second = sorted(rng.choices(range(31), k=2))
+    repeated = calls[max(second - seed % 3, 0) :]
+    whole = merged([Calls.of(part) for part in (calls[:first], [], calls[first:second], repeated)])
+    wanted = [rng.random() < 0.5 for _ in calls]
+    kept = [call for call, is_wanted in zip(calls, wanted, strict=True) if is_wanted]
+
+    assert [whole.row(index) for index in range(-30, 30)] == calls * 2
+    assert list(map(whole.take(np.array(wanted)).row, range(len(kept)))) == kept
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -69,7 +69,7 @@ class Alignment:
         """Those that were aligned."""
         return process.calls(self.aligner.recall.of(process))
 
-    def _history(self, member: Member, seq: int, whole: bool = False) -> Calls:
+    def _history(self, member: Member, seq: int, whole: bool, /) -> Calls:
         """Those that were aligned, and a long stretch before a position, or all before it."""
         process = member.process
         if not (blocks := process.storage.blocks):
@@ -141,7 +141,7 @@ class Alignment:
 
     def collectives_of(self, member: Member, around: int = 0) -> Calls:
         """Reads the member's file again, so it is for the few ranks that a report speaks of."""
-        calls = self.history_of(member, around) if around else self.calls_of(member.process)
+        calls = self.history_of(member, around, False) if around else self.calls_of(member.process)
         return calls.take(self._matched(calls, member) & (calls["op"] <= Op.COALESCED))
 
     def collective_at(self, member: Member, seq: int) -> Call | None:
