@@ -9,28 +9,42 @@ from support.long_job import write_in_one_file_each, write_long_job
 
 RANKS, HOUR = 1024, 3600
 RANKS_THAT_FIT = 128  # in format 1, an hour takes 37 MB a rank
-NOISE = 1.15
+NOISE, ROUNDS = 1.15, 7
 
 
-def after(hours, most_seconds, most_megabytes=None, wrong_at=None):
+def in_turns(jobs, live):
+    """Each job's median run. They take turns, since the host's load drifts by more than NOISE."""
+    rounds = [[analyze(job, 3, live=live) for job in jobs] for _ in range(ROUNDS)]
+    runs = (sorted(own, key=lambda usage: usage.seconds) for own in zip(*rounds, strict=True))
+    return [own[ROUNDS // 2] for own in runs]
+
+
+def measured(*lengths):
+    """For each job, given as its hours and where it goes wrong in silence, what `report` takes."""
     with tempfile.TemporaryDirectory() as scratch:
-        write_long_job(traces := Path(scratch, "traces"), RANKS, hours * HOUR, CULPRIT, wrong_at)
-        whole, live = analyze(traces, 5), analyze(traces, 5, live=True)
-        later, held = later_round(traces, 5)
+        jobs = [Path(scratch, str(number), "traces") for number in range(len(lengths))]
+        for job, (hours, wrong_at) in zip(jobs, lengths, strict=True):
+            write_long_job(job, RANKS, hours * HOUR, CULPRIT, wrong_at)
+        whole, live = in_turns(jobs, live=False), in_turns(jobs, live=True)
+        return list(zip(whole, live, [later_round(job, 5) for job in jobs], strict=True))
+
+
+def report(figures, most_seconds=None, most_megabytes=None):
+    whole, live, (later, held) = figures
     show("analyze", whole.seconds, "s", at_most=most_seconds)
     show("live verdict", live.seconds, "s", at_most=most_seconds)
     show("live verdict, later in the stall", later, "s", note=f"{held:.0f} MB between rounds")
     show("memory of analyze", whole.megabytes, "MB", at_most=most_megabytes)
-    return whole
 
 
 def main():
+    hour, day, silent = measured((1, None), (24, None), (1, 28_000))
     print("After an hour, with a mismatch in the last call; like ranks share their volumes")
-    hour = after(1, 5)
+    report(hour, 5)
     print("After a day")
-    after(24, NOISE * hour.seconds, NOISE * hour.megabytes)
+    report(day, NOISE * hour[0].seconds, NOISE * hour[0].megabytes)
     print("After an hour, with a silent mismatch in the tenth minute")
-    after(1, None, wrong_at=28_000)
+    report(silent)
     print(f"After an hour in format 1, projected from {RANKS_THAT_FIT} ranks")
     with tempfile.TemporaryDirectory() as traces:
         write_in_one_file_each(Path(traces), RANKS_THAT_FIT, HOUR, CULPRIT)
