@@ -85,7 +85,7 @@ SCENARIOS = [
     Scenario("replay_host_sleep", "host_stall", (1,), 6, ("graph replay #6", _LOADER), needs=_CUDA),
     _everywhere("replay_dead_link", 6, needs=_INJECTED),
     _everywhere("graph_outlives_group", None, ("Free the graphs first",), needs=_CUDA),
-    Scenario("queries_block", needs=_INJECTED),
+    Scenario("poller_blocks", needs=_INJECTED),
     _on_rank_2("hung_kernel_queries_block", needs=_INJECTED),
     _everywhere("hung_kernel_unanswered", words=(), needs=_INJECTED),
     _everywhere(

@@ -54,6 +54,7 @@ bool& threadHasContext();
 std::atomic<bool>& contextIsActive(int device);
 std::atomic<cudaError_t>& stickyError();
 std::atomic<uint64_t>& queriesBlockUntilNs();
+std::atomic<uint64_t>& driverQueriesBlockUntilNs();
 
 Stream* newStream(int priority);
 Stream* streamOf(cudaStream_t handle);

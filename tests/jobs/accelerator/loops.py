@@ -114,10 +114,10 @@ def device_error():
     train(culprit=2, before=DEVICE.break_context)
 
 
-def queries_block():
-    """Healthy, but from step 3 no question to rank 1's driver is answered for 5 seconds."""
-    DEVICE.inject("query", "5 5", 1)
-    for _ in range(100):
+def poller_blocks():
+    """Healthy, but from step 3 rank 1's poller gets no answer for 8 seconds."""
+    DEVICE.inject("driver_query", "5 8", 1)
+    for _ in range(180):
         train(steps=1)
         time.sleep(0.05)
 
