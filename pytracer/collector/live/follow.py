@@ -13,7 +13,7 @@ from pytracer.collector.live.family import Family
 from pytracer.collector.live.limits import Limits
 from pytracer.collector.live.pulse import Pulse
 from pytracer.collector.live.stall_watch import StallWatch
-from pytracer.collector.live.summaries import MOST_CLASHES, Summary, combined
+from pytracer.collector.live.summaries import MOST_CLASHES, STALE_SECONDS, Summary, combined
 from pytracer.trace.calls import Calls
 from pytracer.trace.process import Event
 
@@ -45,6 +45,7 @@ class Live:
         self._own = own
         self._others: list[Summary] = []
         self._leads = own.speaks
+        self._may_take_over = True
         self._has_seen_calm = False
         self._next_exchange = 0.0
         self._digested = 0
@@ -99,7 +100,8 @@ class Live:
 
     def _say_the_last(self, announcer: Announcer) -> None:
         self.catch_up()
-        self._leads |= not self._others  # a slow store may not have said who does
+        # A slow store may not have said who leads.
+        self._leads |= self._may_take_over and not self._others
         if self._has_last_word:
             announcer.conclude()
         elif self._leads and not self._is_aborted:
@@ -114,9 +116,15 @@ class Live:
 
     def _exchange(self) -> None:
         self._summarise()
-        may_abort = self._own.stalled_for >= (self.limits.abort_after or math.inf) / 2
-        self._leads, self._others = self.board.exchange(self._own, read_all=may_abort)
+        abort_after = self.limits.abort_after or math.inf
+        may_abort = self._own.stalled_for >= abort_after / 2
+        is_first, self._others = self.board.exchange(self._own, read_all=may_abort)
         job, speaker = combined([self._own, *self._others]), self._speaker
+        # A leader that leaves once the abort is due has had the last word. A dead one has not,
+        # and its summary held the job's time back until it went stale.
+        has_leapt = job.stuck_for - self.stuck_for > STALE_SECONDS / 2
+        self._may_take_over = job.stuck_for < abort_after or has_leapt
+        self._leads = is_first and (self._leads or self._may_take_over)
         self._hear(job)
         self.stuck_for = job.stuck_for
         earlier, self.stalled_for = self.stalled_for, job.stalled_for
