@@ -111,11 +111,12 @@ def _read_running(pid: int) -> list[dict[str, Any]]:
 
 
 def _read_with_retries(pid: int) -> list[dict[str, Any]]:
-    """A stack that changes while it is read gives an error, or nothing."""
+    """A stack that changes while it is read gives an error, nothing, or a generator alone."""
     for _ in range(_TRIES - 1):
         with contextlib.suppress(Exception):
-            if threads := _main_first(pid, stop_process=False):
-                return list(map(_thread, threads))
+            threads = list(map(_thread, _main_first(pid, stop_process=False)))
+            if threads and threads[0]["stack"][0][2] != "<genexpr>":
+                return threads
     return list(map(_thread, _main_first(pid, stop_process=False)))
 
 

@@ -6,6 +6,7 @@ import contextlib
 import importlib.util
 import json
 import os
+import statistics
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import partial
@@ -32,8 +33,16 @@ class Stacks:
         for thread in self.samples[-1] if self.samples else ():
             seen = [t for sample in self.samples for t in sample if t["id"] == thread["id"]]
             moving = any(earlier["stack"] != thread["stack"] for earlier in seen)
-            merged.append({**thread, "gil": all(t["gil"] for t in seen), "moving": moving})
+            gil = all(t["gil"] for t in seen)
+            merged.append({**_latest_whole(seen), "gil": gil, "moving": moving})
         return merged
+
+
+def _latest_whole(samples: list[dict[str, Any]]) -> dict[str, Any]:
+    """A generator that yields while its stack is read has lost its callers."""
+    latest_first = samples[::-1]
+    roots = [tuple((file, name) for file, _, name in own["stack"][:1]) for own in latest_first]
+    return latest_first[roots.index(statistics.mode(roots))]
 
 
 def read_python_stacks(
