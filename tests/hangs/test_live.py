@@ -191,7 +191,7 @@ def test_two_nodes_agree_on_a_stall_and_both_end(tmp_path, traces):
     with node("0,1") as first, node("2") as second:
         assert (first.finish(), second.finish()) == (124, 124)
 
-    silent, speaking = sorted((first.output, second.output), key=len)
+    silent, speaking = sorted((first.output, second.output), key=lambda said: "HOST STALL" in said)
     assert "HOST STALL" not in silent
     during, after = speaking.split("the job was ended")
     assert during.count("HOST STALL: rank 2") == after.count("HOST STALL: rank 2") == 1
