@@ -98,9 +98,25 @@ def _first_among(job: Alignment, states: list[RankState], stopped: _EndingsByPid
 
 def _first_exit_ns(dead: list[_Dead]) -> int:
     """The earliest moment at which a launcher can have seen a rank fail. 0 if that is unknown."""
-    failed = [state for state, ending in dead if outside_kill(ending) not in ASKED_TO_STOP]
-    exits = ([e for e in s.process.all(Exit) if e.by == "self"] for s in failed)
-    return min(own[0].time_ns if own else 0 for own in exits)
+    failed, first_stop_ns = [], dict[str, int]()
+    for state, ending in dead:
+        if outside_kill(ending) not in ASKED_TO_STOP:
+            failed.append(state)
+        elif noticed_ns := _exit_ns(state, "collector"):
+            first_stop_ns.setdefault(state.process.header.host, noticed_ns)
+
+    def last_running_ns(state: RankState) -> int:
+        """Exiting takes time. A collector that found it gone only later saw it outlive the stop."""
+        stop_ns = first_stop_ns.get(state.process.header.host, 0)
+        outlived = 0 < stop_ns < _exit_ns(state, "collector") - _NOTICED_WITHIN_NS
+        own_ns = _exit_ns(state, "self")
+        return max(own_ns, stop_ns + 1) if own_ns and outlived else own_ns
+
+    return min(map(last_running_ns, failed))
+
+
+def _exit_ns(state: RankState, by: str) -> int:
+    return next((end.time_ns for end in state.process.all(Exit) if end.by == by), 0)
 
 
 def _stopped_from_outside(job: Alignment) -> _EndingsByPid:
