@@ -6,8 +6,7 @@ import contextlib
 import importlib.util
 import json
 import os
-import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -42,7 +41,8 @@ def _latest_whole(samples: list[dict[str, Any]]) -> dict[str, Any]:
     """A generator that yields while its stack is read has lost its callers."""
     latest_first = samples[::-1]
     roots = [tuple((file, name) for file, _, name in own["stack"][:1]) for own in latest_first]
-    return latest_first[roots.index(statistics.mode(roots))]
+    [(usual, _)] = Counter(roots).most_common(1)  # of equals, the first
+    return latest_first[roots.index(usual)]
 
 
 def read_python_stacks(

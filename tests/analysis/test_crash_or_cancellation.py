@@ -9,7 +9,7 @@ from support.synthetic import MILLISECOND, Rank, report_of
 
 def ends(rank, after_ms, by, how="exit", code=1):
     rank.now += after_ms * MILLISECOND
-    rank.event("exit", how=how, code=code, by=by)
+    rank.exit(code, how, by)
 
 
 @pytest.mark.parametrize(

@@ -99,8 +99,8 @@ class Rank:
         self.now += int(seconds * 1e9)
         self.event("alive")
 
-    def exit(self, code=0, how="exit"):
-        self.event("exit", how=how, code=code, by="parent")
+    def exit(self, code=0, how="exit", by="parent"):
+        self.event("exit", how=how, code=code, by=by)
 
     def raises(self, text):
         self.event("exception", text=text, stack=[["train.py", 99, "main"]])
