@@ -52,6 +52,10 @@ class Op(Code):
     def is_point_to_point(self) -> bool:
         return self in (Op.SEND, Op.RECV)
 
+    @property
+    def has_root(self) -> bool:
+        return self in (Op.BROADCAST, Op.REDUCE, Op.GATHER, Op.SCATTER)
+
 
 class Landmark(Code):
     """The tag of a landmark."""

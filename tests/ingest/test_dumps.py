@@ -121,6 +121,59 @@ def test_on_gloo_only_a_barrier_shows_that_earlier_calls_have_ended(tmp_path, la
     assert analyze(write(tmp_path, dumps)).verdict.kind == kind
 
 
+def up_to_a_barrier(backend, last, ended):
+    titles = ("all_reduce", "broadcast", "barrier")[:last]
+    calls = enumerate((f"{backend}:{title}" for title in titles), 1)
+    return [entry(seq, done=ended or seq < last, profiling_name=name) for seq, name in calls]
+
+
+@pytest.mark.parametrize("backend", ["gloo", "nccl"])
+@pytest.mark.parametrize("in_the_barrier", [1, 5])
+def test_a_rank_is_not_missing_while_a_peer_is_stuck_in_its_last_call(
+    tmp_path, backend, in_the_barrier
+):
+    places = [(2, False), (2, True), *[(3, False)] * in_the_barrier]
+
+    write(tmp_path, [dump(up_to_a_barrier(backend, *place), len(places)) for place in places])
+
+    report = analyze(tmp_path)
+    assert gist(report) == ("stuck_collective", (), (), 2)
+    assert not any(finding.culprits for finding in report.findings)
+
+
+def test_a_rank_whose_last_call_the_missing_rank_never_issued_is_not_accused_with_it(tmp_path):
+    places = [(1, True), (2, True), *[(3, False)] * 6]
+
+    write(tmp_path, [dump(up_to_a_barrier("gloo", *place), len(places)) for place in places])
+
+    assert gist(analyze(tmp_path)) == ("missing_rank", (0,), (), 3)
+
+
+def test_nor_is_it_accused_if_that_call_is_in_another_group(tmp_path):
+    def of_pair(*calls):
+        pair = [entry(n, group=("7", ""), profiling_name=f"gloo:{op}") for n, op in calls]
+        later = [e | {"time_created_ns": e["time_created_ns"] + 9} for e in pair]
+        return dump([*up_to_a_barrier("gloo", 2, True), *later])
+
+    waiting = dump(up_to_a_barrier("gloo", 3, False))
+    pair = [of_pair((1, "barrier")), of_pair((1, "barrier"), (2, "broadcast"))]
+
+    assert gist(analyze(write(tmp_path, [*pair, waiting, waiting]))) == (
+        "missing_rank",
+        (0,),
+        (),
+        3,
+    )
+
+
+@pytest.mark.parametrize(("op", "has_root"), [("broadcast", True), ("all_reduce", False)])
+def test_a_stuck_call_may_have_roots_that_differ_since_dumps_hold_none(tmp_path, op, has_root):
+    verdict = analyze(write(tmp_path, [dump([entry(1), entry(2, op, False)])] * 4)).verdict
+
+    assert verdict.kind == "stuck_collective"
+    assert ("same src or dst" in verdict.next_steps[0]) == has_root
+
+
 def test_a_rank_without_a_dump_is_only_a_suspect(tmp_path):
     dumps = [dump([entry(1), entry(2, done=False)])] * 3
 

@@ -1,5 +1,8 @@
 """Real gloo ranks: their output and their dumps give the traced verdict, or a weaker one."""
 
+import itertools
+import pickle
+
 import pytest
 
 from support.logs import analyze, analyze_text
@@ -37,8 +40,18 @@ def assert_honest(report, traced, kind=None):
     assert kind is None or (report.verdict.kind, report.verdict.culprits) == (kind, (CULPRIT,))
 
 
+def at_every_moment(dumps, directory):
+    """gloo retires a call on another thread, even a failed one, so a dump may show either state."""
+    loaded = {path.name: pickle.loads(path.read_bytes()) for path in dumps.iterdir()}
+    for states in itertools.product((False, True), repeat=len(loaded)):
+        for (name, dump), retired in zip(loaded.items(), states, strict=True):
+            dump["entries"][-1]["retired"] = retired
+            (directory / name).write_bytes(pickle.dumps(dump))
+        yield analyze(directory)
+
+
 @pytest.mark.parametrize("fault", FAULTS)
-def test_dumps_and_output_agree_with_the_trace(launcher, tmp_path, fault):
+def test_dumps_and_output_agree_with_the_trace(launcher, tmp_path, tmp_path_factory, fault):
     job, traces = JOBS / "faults" / f"{fault}.py", tmp_path / "traces"
 
     ran = launcher.run("untraced/fail_and_dump.py", traces, CULPRIT, job, tmp_path, hang_seconds=5)
@@ -46,6 +59,8 @@ def test_dumps_and_output_agree_with_the_trace(launcher, tmp_path, fault):
     traced = ran.report().verdict
     for form in ("pickle", "json"):
         assert_honest(analyze(tmp_path / form), traced, FROM_DUMPS.get(fault))
+    for report in at_every_moment(tmp_path / "pickle", tmp_path_factory.mktemp("moment")):
+        assert_honest(report, traced)
     if fault not in SILENT and any(ran.outputs):
         assert_honest(analyze_text(tmp_path, "".join(ran.outputs)), traced, FROM_OUTPUT.get(fault))
     together = analyze(tmp_path).verdict

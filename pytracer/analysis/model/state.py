@@ -108,6 +108,11 @@ class GroupState:
         return bool(self.group.size) and len(self.members) >= self.size
 
     @cached_property
+    def issued_by_all(self) -> int:
+        """The last position of the member that is known to be furthest behind."""
+        return min((member.issued for member in self.members.values() if member.exact), default=0)
+
+    @cached_property
     def ref(self) -> GroupRef:
         return GroupRef(self.group.name, self.ranks, self.group.key)
 

@@ -3,9 +3,11 @@
 Arguments: the rank at fault, the job, and the directory for the dumps.
 """
 
+import json
 import runpy
 import sys
 import threading
+import time
 from datetime import timedelta
 from pathlib import Path
 
@@ -29,6 +31,8 @@ def at_fault(tell_the_launcher=rank_setup.at_fault):
     dist.barrier()  # the timeout is short only once every rank is here
     for group in dist.distributed_c10d._world.pg_map:
         dist.distributed_c10d._set_pg_timeout(TIMEOUT, group)
+    while not json.loads(C10D._dump_fr_trace_json())["entries"][-1]["retired"]:
+        time.sleep(0.01)  # gloo retires the barrier on another thread
     dump()  # for a rank that will be in no state to write another
     while_it_hangs.start()
     tell_the_launcher()

@@ -149,6 +149,12 @@ class WaitGraph:
         return dict(sorted(absent.items()))
 
     @cached_property
+    def first_stalled(self) -> dict[GroupState, int]:
+        """The position of each group's oldest stalled collective."""
+        collectives = (b for b in reversed(self.stalled) if not (b.is_message or b.is_teardown))
+        return {blocked.group: blocked.seq for blocked in collectives}
+
+    @cached_property
     def cycle(self) -> list[BlockedCall]:
         """Calls that wait on each other in turn, or nothing."""
         stuck = self._never_released()

@@ -173,7 +173,10 @@ def _ended_from_outside(ended: list[RankState]) -> Finding:
             if (way := (ending.how, ending.code, ending.signal, ending.text)) not in worded:
                 worded[way] = say.ending(ending)
             fates[worded[way]].append(state.rank)
-    evidence = [_("{Ranks}: {ended}", ranks=own, ended=fate) for fate, own in fates.items()][:4]
+    evidence = [
+        _n("{Ranks} {ended}.", "{Ranks}: each {ended}.", own, ended=fate)
+        for fate, own in fates.items()
+    ][:4]
     if all(failure_of(state) for state in ended):
         summary = _("Ranks failed because of a peer, but the evidence does not show which.")
         advice = _("Add the other nodes' traces and the job's log.")

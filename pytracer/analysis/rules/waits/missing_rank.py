@@ -29,6 +29,7 @@ def missing_rank(job: Job) -> Findings:
         return
     certain = [rank for rank in roots if not all(b.any_source for b in graph.roots[rank])]
     certain = [rank for rank in certain if not _may_wait_for_unseen(job, job.ranks[rank])]
+    certain = [rank for rank in certain if not _may_be_in_last_call(job, job.ranks[rank])]
     if job.lost_from_sight and all(job.ranks[rank].has_left for rank in certain):
         # Those who wait may have made an extra call, which the missing evidence would show.
         waiters = {rank for root in certain for b in graph.roots[root] for rank in b.waiters}
@@ -82,6 +83,15 @@ def _may_wait_for_unseen(job: Job, state: RankState) -> bool:
         return group.rank_at(call.peer) in (None, *job.lost_from_sight)
     is_awaited_there = any(b.group is group for b in job.wait_graph.roots[state.rank])
     return not is_awaited_there and not job.lost_from_sight.isdisjoint(group.ranks)
+
+
+def _may_be_in_last_call(job: Job, state: RankState) -> bool:
+    """A peer is not past that call, and a dump can show one that timed out as finished."""
+    if not (last := state.process.sees.calls_at_one_moment and job.last_call(state)):
+        return False
+    group, call = last
+    is_stalled = job.wait_graph.first_stalled.get(group, call.seq + 1) <= call.seq
+    return not call.op.is_point_to_point and (is_stalled or group.issued_by_all < call.seq)
 
 
 def _may_turn_out_extra(job: Job, blocked: BlockedCall) -> bool:

@@ -8,7 +8,7 @@ from pytracer.analysis.model import SECOND, BlockedCall, Job
 from pytracer.analysis.rules.rule import rule
 from pytracer.common.message import N_, _, duration, sentences
 from pytracer.trace.signatures import differences
-from pytracer.trace.vocabulary import Flag
+from pytracer.trace.vocabulary import NO_PEER, Flag
 
 
 @rule("waits.stuck_collective")
@@ -124,6 +124,8 @@ def _advice(job: Job, blocked: BlockedCall) -> Iterator[str]:
     on_device = blocked.waits[0].on_device or job.logs("work_timeout")
     if blocked.seq == 1 and blocked.group.group.is_default and on_device and not blocked.is_message:
         yield say.transport_first(job)
+    if (call := job.call_of(blocked.typical_wait)).op.has_root and call.peer == NO_PEER:
+        yield _("Its root is not on record. Check that every rank passes the same src or dst.")
     yield _("The calls agree, so look below them: a stopped process, a link, a firewall, a device.")
     yield _("While it hangs, run pytracer snapshot on each host. For NCCL, set NCCL_DEBUG=INFO.")
 
