@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from rank_setup import AT_FAULT, RANK, WORLD_SIZE, init
+from rank_setup import AT_FAULT, RANK, WORLD_SIZE, finish, init
 
 
 class Mixture(nn.Module):
@@ -51,4 +51,4 @@ for step in range(1, 4):
     optimizer.zero_grad()
     print(f"loss {loss.item()!r}")
 dist.all_reduce(torch.ones(1))
-dist.destroy_process_group()
+finish()

@@ -16,4 +16,4 @@ for _ in range(20):
     loss.backward()
     optimizer.step()
     dist.all_reduce(loss.detach())
-dist.destroy_process_group()
+rank_setup.finish()

@@ -24,4 +24,4 @@ for _ in range(5):
         optimizer.step()
     if style == "explicit":
         pytracer.step()
-dist.destroy_process_group()
+rank_setup.finish()

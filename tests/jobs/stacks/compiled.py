@@ -6,7 +6,7 @@ from torch import nn
 from torch._dynamo.utils import counters
 from torch.distributed.fsdp import fully_shard
 
-from training import layers, report, train
+from training import finish, layers, report, train
 
 
 class Centred(nn.Module):
@@ -33,4 +33,4 @@ for parallel in (nn.parallel.DistributedDataParallel, sharded):
     report("graph_breaks", sum(counters["graph_break"].values()))
     report("frames", counters["frames"]["total"])
     report("graphs", counters["stats"]["unique_graphs"])
-dist.destroy_process_group()
+finish()

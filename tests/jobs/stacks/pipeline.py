@@ -5,7 +5,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.distributed.pipelining import PipelineStage, Schedule1F1B
 
-from training import STEPS, layers, read_shard, report
+from training import STEPS, finish, layers, read_shard, report
 
 dist.init_process_group("gloo")
 is_first = dist.get_rank() == 0
@@ -23,4 +23,4 @@ for step in range(1, STEPS + 1):
         report(f"loss{step}", sum(losses).item().hex())
     optimizer.step()
     optimizer.zero_grad()
-dist.destroy_process_group()
+finish()

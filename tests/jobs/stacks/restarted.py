@@ -5,7 +5,7 @@ import os
 import torch.distributed as dist
 from torch import nn
 
-from training import layers, train
+from training import finish, layers, train
 
 ATTEMPT = os.environ["TORCHELASTIC_RESTART_COUNT"]
 
@@ -19,4 +19,4 @@ def fail_once(step):
 meeting = f"file://{os.environ['SCRATCH']}/store{ATTEMPT}"
 dist.init_process_group("gloo", meeting, rank=int(os.environ["RANK"]), world_size=2)
 train(nn.parallel.DistributedDataParallel(layers()), fail_once)
-dist.destroy_process_group()
+finish()

@@ -37,7 +37,13 @@ def train(model, before_step=read_shard, steps=STEPS):
         report(f"loss{step}", loss.item().hex())
 
 
+def finish():
+    """Untraced too, torch can abort if Python ends while gloo still frees the last tensor."""
+    time.sleep(0.2)
+    dist.destroy_process_group()
+
+
 def train_ddp(rank, world_size, **options):
     dist.init_process_group("gloo", rank=rank, world_size=world_size)
     train(nn.parallel.DistributedDataParallel(layers()), **options)
-    dist.destroy_process_group()
+    finish()
