@@ -108,9 +108,9 @@ class GroupState:
         return bool(self.group.size) and len(self.members) >= self.size
 
     @cached_property
-    def issued_by_all(self) -> int:
-        """The last position of the member that is known to be furthest behind."""
-        return min((member.issued for member in self.members.values() if member.exact), default=0)
+    def issued_by_all(self) -> int | None:
+        """The last position of the member that is known to be furthest behind, if any is."""
+        return min((m.issued for m in self.members.values() if m.exact), default=None)
 
     @cached_property
     def ref(self) -> GroupRef:

@@ -20,7 +20,7 @@ def add_inferred_waits(groups: Iterable[GroupState], ranks: dict[int, RankState]
     for group in groups:
         if not group.group.aligned:
             continue
-        behind = min((m.issued for m in group.members.values() if m.exact), default=None)
+        behind = group.issued_by_all
         for member in group.members.values():
             state = ranks[member.rank]
             if not _may_wait_unseen(state, group) or not member.process.sees.life:

@@ -91,7 +91,8 @@ def _may_be_in_last_call(job: Job, state: RankState) -> bool:
         return False
     group, call = last
     is_stalled = job.wait_graph.first_stalled.get(group, call.seq + 1) <= call.seq
-    return not call.op.is_point_to_point and (is_stalled or group.issued_by_all < call.seq)
+    is_unissued = (group.issued_by_all or 0) < call.seq
+    return not call.op.is_point_to_point and (is_stalled or is_unissued)
 
 
 def _may_turn_out_extra(job: Job, blocked: BlockedCall) -> bool:
