@@ -200,17 +200,19 @@ class Surveys {
             d_files.append(std::get<0>(stretch));
             bytes.push_back(d_tasks.emplace_back(stretch, contextIn(context)).first.end);
         }
-        d_work.emplace(std::move(bytes), kMostAhead, [this](size_t number, uint64_t&) {
+        d_work.emplace(std::move(bytes), kMostAhead, [this](size_t number, uint64_t& held) {
             const auto& [stretch, context] = d_tasks[number];
             Table calls = stretch.read();
-            return calls ? std::make_unique<Survey>(std::move(calls), context) : nullptr;
+            auto survey = calls ? std::make_unique<Survey>(std::move(calls), context) : nullptr;
+            held = survey ? survey->bytes() : 0;
+            return survey;
         });
     }
 
     std::unique_ptr<Survey> next() { return nextOf(*d_work); }
 
   private:
-    static constexpr Lead kMostAhead{12, 32 << 20};  // more would leave the processor's cache
+    static constexpr Lead kMostAhead{256, 32 << 20};
 
     py::list d_files;  // keeps what the tasks point to
     std::vector<std::pair<Stretch, Context>> d_tasks;

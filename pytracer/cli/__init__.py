@@ -6,7 +6,6 @@ import argparse
 import contextlib
 import importlib
 import os
-import pkgutil
 import signal
 import sys
 from collections.abc import Sequence
@@ -67,7 +66,8 @@ def _parser(arguments: Sequence[str] = ()) -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"pytracer {pytracer.__version__}")
     subparsers = parser.add_subparsers(metavar="COMMAND")
-    names = [found.name for found in pkgutil.iter_modules(commands.__path__)]
+    files = os.listdir(os.path.dirname(commands.__file__))  # pkgutil would load `inspect`
+    names = sorted(file[:-3] for file in files if file.endswith(".py") and file[0].isalpha())
     # Commands import numpy and pyarrow only when they execute, so this stays quick.
     for name in [name for name in arguments[:1] if name in names] or names:
         module = importlib.import_module(f"{commands.__name__}.{name}")

@@ -1,6 +1,7 @@
 """Which frames of a stack are the user's."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Protocol, TypeVar
 
 from pytracer.common.patterns import lazy_pattern
@@ -22,6 +23,7 @@ def package_of(frame: _InFile) -> str | None:
     return package_of_file(frame.file)
 
 
+@lru_cache(maxsize=4096)  # stacks have most of their files in common
 def package_of_file(file: str) -> str | None:
     """The library that it belongs to, or None for the user's own code."""
     if "/pytracer/capture/" in file:

@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from pytracer.trace.read import Outline
 
 STREAM_MAGIC = b"\xff\xff\xff\xff"
-_SURVEY_BYTES = 64 << 20  # all are held until the ranks are aligned
+# They are held until the ranks are aligned. Beyond this a second read is quicker, since it goes on
+# beside the aligning and needs no fresh memory.
+_SURVEY_BYTES = 32 << 20
 # Gives some bytes of a file that lies beside the trace: its name, an offset and a length.
 ReadBeside = Callable[[str, int, int], bytes]
 

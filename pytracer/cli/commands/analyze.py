@@ -6,7 +6,6 @@ Exits 0 if the job is healthy, 1 if a fault is found, 2 on bad input, 3 if it ca
 from __future__ import annotations
 
 import argparse
-import json
 import os
 import sys
 from pathlib import Path
@@ -37,6 +36,8 @@ def execute(args: argparse.Namespace) -> int:
     from pytracer.ingest.inputs import Inputs
 
     inputs = Inputs(args.paths, surveys=True)  # other threads read while this one imports
+    import json
+
     from pytracer.analysis.bad_hosts import bad_hosts
     from pytracer.analysis.wording.stacks import FULL_STACKS
     from pytracer.api import diagnose
