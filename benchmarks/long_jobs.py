@@ -29,10 +29,10 @@ def measured(*lengths):
         return list(zip(whole, live, [later_round(job, 5) for job in jobs], strict=True))
 
 
-def report(figures, most_seconds=None, most_megabytes=None):
+def report(figures, most_seconds=(None, None), most_megabytes=None):
     whole, live, (later, held) = figures
-    show("analyze", whole.seconds, "s", at_most=most_seconds)
-    show("live verdict", live.seconds, "s", at_most=most_seconds)
+    show("analyze", whole.seconds, "s", at_most=most_seconds[0])
+    show("live verdict", live.seconds, "s", at_most=most_seconds[1])
     show("live verdict, later in the stall", later, "s", note=f"{held:.0f} MB between rounds")
     show("memory of analyze", whole.megabytes, "MB", at_most=most_megabytes)
 
@@ -40,9 +40,9 @@ def report(figures, most_seconds=None, most_megabytes=None):
 def main():
     hour, day, silent = measured((1, None), (24, None), (1, 28_000))
     print("After an hour, with a mismatch in the last call; like ranks share their volumes")
-    report(hour, 5)
+    report(hour, (5, 5))
     print("After a day")
-    report(day, NOISE * hour[0].seconds, NOISE * hour[0].megabytes)
+    report(day, [NOISE * usage.seconds for usage in hour[:2]], NOISE * hour[0].megabytes)
     print("After an hour, with a silent mismatch in the tenth minute")
     report(silent)
     print(f"After an hour in format 1, projected from {RANKS_THAT_FIT} ranks")
